@@ -1,0 +1,1 @@
+"""Conversion-rate prediction under selection bias and delayed feedback."""

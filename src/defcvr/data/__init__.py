@@ -1,0 +1,1 @@
+"""Sources of training data and the types that they share. Nothing here imports torch."""

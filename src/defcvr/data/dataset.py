@@ -1,0 +1,92 @@
+"""A data set ready for training, and the contract of the settings that load one."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import ClassVar, Protocol
+
+import numpy as np
+import pyarrow as pa
+
+from defcvr.data.curve import DelayCurve, estimate_curve
+from defcvr.data.encoder import Encoder
+from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table
+from defcvr.settings import Settings
+
+
+class Unobserved(Protocol):
+    """The rows that could have been observed and were not: unrated pairs, unclicked displays."""
+
+    @property
+    def share(self) -> float:
+        """Their share of the whole population."""
+
+    def sample(self, random: np.random.Generator, count: int) -> Codes:
+        """The codes of `count` of them, drawn uniformly with replacement."""
+
+
+@dataclass(frozen=True)
+class Holdout:
+    """The test rows, with final labels. Only scoring reads them.
+
+    Attributes:
+        identity: The source's own columns that say which row this is.
+        user: Groups for the ranking metrics, numbered from 0.
+        top_k: K of the ranking metrics.
+        true_cvr: Known for simulated data only.
+    """
+
+    codes: Codes
+    label: Flags
+    identity: pa.Table
+    weight: Floats | None = None
+    user: Index | None = None
+    top_k: int = 10
+    true_cvr: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """One seed's draw of a source.
+
+    Attributes:
+        train: Censored at the cut-off.
+        validation: A random sample of the population with final labels if `unbiased_validation`;
+            otherwise held-out rows of the same kind as `train`.
+        eventual: The training rows' final labels, if known. Only the oracle may train on them.
+        facts: Figures for `metrics.json`, such as `train/mislabel_ratio`.
+        notes: Sentences for the user on what was read and what was set aside.
+    """
+
+    encoder: Encoder
+    clock: Clock
+    train: Table
+    validation: Table
+    test: Holdout | None = None
+    unbiased_validation: bool = False
+    unobserved: Unobserved | None = None
+    eventual: Flags | None = None
+    facts: dict[str, float] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def curve(self) -> DelayCurve:
+        """The delay distribution of the training rows, without regard to features."""
+        train = self.train
+        return estimate_curve(train.delay, train.elapsed, self.clock, train.weight)
+
+
+@dataclass
+class Source(Settings, ABC):
+    """The settings of a `dataset=` option."""
+
+    prefix: ClassVar[str] = "dataset."
+    name: str = ""
+
+    @abstractmethod
+    def load(self, seed: int) -> Dataset:
+        """Reads or simulates the data; `seed` draws the split and any simulated delays."""
+
+    def stamp(self) -> str:
+        """Text that changes whenever the files behind this source do."""
+        return ""

@@ -1,0 +1,126 @@
+"""From a user's columns to field codes, in the same way in training and in prediction."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from defcvr.data.table import Codes
+
+UNSEEN, MISSING, RARE, FIRST = range(4)
+"""Every field's reserved codes. Its own values count from FIRST."""
+
+Column = pa.Array | pa.ChunkedArray
+
+
+@dataclass(frozen=True)
+class Categorical:
+    """Text. `values[i]` has code `FIRST + i`; the `rare` values share one code."""
+
+    name: str
+    values: tuple[str, ...]
+    rare: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return FIRST + len(self.values)
+
+    @cached_property
+    def _known(self) -> pa.Array:
+        return pa.array([None, *self.values, *self.rare], pa.string())
+
+    def encode(self, column: Column) -> Codes:
+        position = pc.index_in(column, value_set=self._known, skip_nulls=False)
+        return self._code_at.take(np.asarray(position.fill_null(-1)))
+
+    @cached_property
+    def _code_at(self) -> Codes:
+        parts = [MISSING], np.arange(FIRST, self.size), np.full(len(self.rare), RARE), [UNSEEN]
+        return np.concatenate(parts).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Numeric:
+    """A number in bins: its code is `FIRST` plus the count of `edges` at or below it."""
+
+    name: str
+    edges: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        return FIRST + len(self.edges) + 1
+
+    def encode(self, column: Column) -> Codes:
+        values = np.asarray(column, np.float64)
+        codes = FIRST + np.searchsorted(self.edges, values, side="right")
+        return np.where(np.isnan(values), MISSING, codes).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """A side feature, which follows from the code of field number `of`: `codes[that code]`."""
+
+    name: str
+    of: int
+    codes: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return max(self.codes) + 1
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The fields of a model: one per input column, then the side features.
+
+    Attributes:
+        cross_bits: If above 0, logistic regression also gets every pair of fields, hashed into
+            `2 ** cross_bits` buckets.
+    """
+
+    inputs: tuple[Categorical | Numeric, ...]
+    attributes: tuple[Attribute, ...] = ()
+    cross_bits: int = 0
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """How many codes each field has."""
+        return (*(f.size for f in self.inputs), *(f.size for f in self.attributes))
+
+    def encode(self, columns: pa.Table | pa.RecordBatch) -> Codes:
+        """Codes, rows x fields, from string (categorical) and float64 (numeric) columns."""
+        return self.complete(np.stack([f.encode(columns[f.name]) for f in self.inputs], axis=1))
+
+    def complete(self, codes: Codes) -> Codes:
+        """The codes of the input fields, followed by those of the side features."""
+        if not self.attributes:
+            return codes
+        side = [np.array(f.codes, np.int32)[codes[:, f.of]] for f in self.attributes]
+        return np.column_stack([codes, *side])
+
+    def without_attributes(self) -> "Encoder":
+        return replace(self, attributes=())
+
+    def to_json(self) -> dict[str, Any]:
+        inputs = [
+            {"name": f.name, "edges": f.edges}
+            if isinstance(f, Numeric)
+            else {"name": f.name, "values": f.values, "rare": f.rare}
+            for f in self.inputs
+        ]
+        attributes = [vars(f) for f in self.attributes]
+        return {"inputs": inputs, "attributes": attributes, "cross_bits": self.cross_bits}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Encoder":
+        inputs = tuple(
+            Numeric(f["name"], tuple(f["edges"]))
+            if "edges" in f
+            else Categorical(f["name"], tuple(f["values"]), tuple(f["rare"]))
+            for f in stored["inputs"]
+        )
+        side = tuple(Attribute(f["name"], f["of"], tuple(f["codes"])) for f in stored["attributes"])
+        return cls(inputs, side, stored["cross_bits"])

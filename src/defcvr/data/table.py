@@ -1,0 +1,93 @@
+"""The rows that a model learns from, whether they are ratings or clicks. Times are in days."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+Codes = NDArray[np.int32]
+Floats = NDArray[np.floating]
+Flags = NDArray[np.bool_]
+Index = NDArray[np.integer]
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How delays are measured.
+
+    A recorded delay `d` stands for the interval `[d, d + resolution)`. A conversion counts if its
+    recorded delay is at most `window`, and is seen if that delay is below the row's elapsed time.
+    """
+
+    window: float = math.inf
+    resolution: float = 0.0
+
+    @property
+    def maturity(self) -> float:
+        """The elapsed time from which a row's label is final."""
+        return float(np.float32(self.window + self.resolution))
+
+
+@dataclass(frozen=True)
+class Table:
+    """What was known about each observed row at the cut-off.
+
+    Attributes:
+        store: Field codes, rows x fields. It may be memory-mapped and hold other rows too, so
+            read it through `codes`.
+        converted: Whether a conversion has been seen.
+        delay: From click to conversion; NaN where none has been seen.
+        elapsed: From click to cut-off, above 0; infinite where the label is known to be final.
+        weight: The user's row weights, if any.
+        propensity: The chance that the row was observed, if known.
+        columns: Further values per row that a method's parts have prepared.
+        rows: The positions in `store` of this table's rows; None for all.
+    """
+
+    store: Codes
+    converted: Flags
+    delay: Floats
+    elapsed: Floats
+    weight: Floats | None = None
+    propensity: Floats | None = None
+    columns: dict[str, Floats] = field(default_factory=dict)
+    rows: Index | None = None
+
+    @classmethod
+    def final(cls, codes: Codes, converted: Flags) -> "Table":
+        """Rows whose labels are final and whose delays are unknown."""
+        count = len(converted)
+        unknown = np.full(count, np.nan, np.float32)
+        return cls(codes, converted, unknown, np.full(count, np.inf, np.float32))
+
+    def __len__(self) -> int:
+        return len(self.converted)
+
+    def codes(self, index: Index | slice = slice(None)) -> Codes:
+        """The field codes of the chosen rows."""
+        rows = index if self.rows is None else self.rows[index]
+        return np.asarray(self.store[rows] if isinstance(rows, slice) else self.store.take(rows, 0))
+
+    def take(self, index: Index) -> "Table":
+        """The chosen rows. Their codes are not copied."""
+        return Table(
+            self.store,
+            self.converted[index],
+            self.delay[index],
+            self.elapsed[index],
+            None if self.weight is None else self.weight[index],
+            None if self.propensity is None else self.propensity[index],
+            {name: column[index] for name, column in self.columns.items()},
+            index if self.rows is None else self.rows[index],
+        )
+
+    def with_columns(self, **columns: Floats) -> "Table":
+        added = {name: column.astype(np.float32, copy=False) for name, column in columns.items()}
+        return replace(self, columns=self.columns | added)
+
+    def population_weight(self) -> Floats | None:
+        """How many rows of the population each row stands for; None if all stand for as many."""
+        if self.propensity is None:
+            return self.weight
+        return (1 if self.weight is None else self.weight) / self.propensity

@@ -1,0 +1,19 @@
+"""The errors that a user can mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DefcvrError(ValueError):
+    """Bad input or settings. The message names the cause and the remedy."""
+
+
+class NotApplicableError(DefcvrError):
+    """The method needs something that this data set does not have."""
+
+
+def suggest(word: str, options: Iterable[str]) -> str:
+    """The end of a message about a mistyped name: the closest option, or else all of them."""
+    known = sorted(options)
+    close = get_close_matches(word, known, n=1)
+    return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(known)}."

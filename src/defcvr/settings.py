@@ -1,0 +1,85 @@
+"""Checks of settings against the type hints of whatever receives them.
+
+Ranges and choices are `Annotated` types, because OmegaConf's structured configs accept those and
+do not accept `Literal`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Annotated, Any, ClassVar, get_type_hints
+
+from pydantic import AfterValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from defcvr.errors import DefcvrError, suggest
+
+Count = Annotated[int, Field(gt=0)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Proportion = Annotated[float, Field(ge=0, le=1)]
+
+
+def one_of(*options: str) -> AfterValidator:
+    """Restricts a text setting: `Annotated[str, one_of("drop", "clip")]`."""
+
+    def check(value: str) -> str:
+        if value not in options:
+            raise ValueError(f"choose from {', '.join(options)}")
+        return value
+
+    return AfterValidator(check)
+
+
+@cache
+def _adapter(target: Any, name: str) -> TypeAdapter[Any]:
+    hint = get_type_hints(target, include_extras=True).get(name, Any)
+    config = ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
+    # Wrapped in a list because pydantic takes no config for a bare dataclass.
+    return TypeAdapter(list[hint], config=config)  # type: ignore[valid-type]
+
+
+def checked(target: Any, values: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """`values`, converted to the types that the class or function `target` declares for them."""
+    result = {}
+    for name, value in values.items():
+        try:
+            [result[name]] = _adapter(target, name).validate_python([value])
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise DefcvrError(
+                f"{prefix}{name}={value} is not valid: {reason[0].lower()}{reason[1:]}."
+            ) from None
+    return result
+
+
+@dataclass
+class Settings:
+    """A group of settings: a Hydra structured config that also checks itself outside Hydra."""
+
+    prefix: ClassVar[str] = ""
+    """Where the group stands on the command line, such as `dataset.`, for error messages."""
+
+    def __post_init__(self) -> None:
+        plain = {k: v for k, v in vars(self).items() if not isinstance(v, Settings)}
+        vars(self).update(checked(type(self), plain, self.prefix))
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Any:
+        """An instance from nested plain values; an unknown key is an error."""
+        known = {field.name: field.default_factory for field in fields(cls)}
+        arguments = dict(values)
+        for name, value in values.items():
+            if name not in known:
+                raise DefcvrError(
+                    f"There is no setting '{cls.prefix}{name}'. {suggest(name, known)}"
+                )
+            group = known[name]
+            if (
+                isinstance(value, Mapping)
+                and isinstance(group, type)
+                and issubclass(group, Settings)
+            ):
+                arguments[name] = group.of(value)
+        return cls(**arguments)
