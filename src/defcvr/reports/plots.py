@@ -72,7 +72,8 @@ def panels(
     strip = _LEGEND_ROW * math.ceil(len(legend) / _legend_columns(legend, width))
     strip += 0.1 if legend else 0
     height = math.ceil(count / columns) * cell[1] + strip
-    figure = Figure((width, height), facecolor="white", layout="none")
+    figure = Figure((width, height), facecolor="white")
+    figure.set_layout_engine("none")
     for index in range(count):
         row, column = divmod(index, columns)
         x, y = column * cell[0] + left, height - strip - (row + 1) * cell[1] + bottom

@@ -42,7 +42,7 @@ def show(value: Any, spec: str = "") -> str:
         return ""
     if isinstance(value, Integral):
         return format(value, spec or ",")
-    return format(value, spec or (",.0f" if abs(value) >= 1e4 else ".4g"))
+    return format(value, spec or (",.0f" if abs(float(value)) >= 1e4 else ".4g"))
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,13 @@ class ReportTable:
     note: str = ""
     formats: Mapping[str, str] = field(default_factory=dict)
     breaks: Collection[int] = ()
+
+    def cells(self) -> list[list[str]]:
+        """The rows as they are shown, in plain text."""
+        return [
+            [self._shown(value, at) + _mark(value) for at, value in enumerate(row)]
+            for row in self.rows
+        ]
 
     def text(self) -> str:
         """Aligned columns for a terminal."""
@@ -91,22 +98,25 @@ class ReportTable:
         return "\n\n".join(filter(None, parts)) + "\n"
 
     def latex(self) -> str:
-        """A `table` float that needs only booktabs."""
+        """A `table` float that needs booktabs. With graphicx, a wide one shrinks to fit."""
         cell = self._styled(escape.latex, r"\textbf{{{}}}", r"\rlap{{\textsuperscript{{{}}}}}")
         header, *body = [" & ".join(row) + r" \\" for row in self._padded(escape.latex, cell)[0]]
         caption = escape.latex(" ".join(filter(None, [self.caption, self.note])))
         alignment = "".join("r" if right else "l" for right in self._numeric())
         lines = [
             r"\begin{table}[htbp]",
-            r"\centering\footnotesize",
+            r"\centering",
             *([rf"\caption{{{caption}}}"] if caption else []),
+            r"\smallskip\sbox0{\small%",
             rf"\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
             header,
             r"\midrule",
             *self._with_breaks(body, r"\midrule"),
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}%",
+            r"\ifdefined\resizebox\ifdim\wd0>\linewidth"
+            r"\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0",
             r"\end{table}",
         ]
         return "\n".join(lines) + "\n"

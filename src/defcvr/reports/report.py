@@ -1,0 +1,121 @@
+"""Builds the tables, figures and page of a sweep or study from its folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from defcvr.errors import DefcvrError
+from defcvr.files import write_text
+from defcvr.reports import escape, plots, study_plots, study_tables
+from defcvr.reports.comparison import Comparison
+from defcvr.reports.page import Page
+from defcvr.reports.records import RECORDS_FILE, Study, read_records, read_study
+from defcvr.reports.study_plots import Plot
+from defcvr.reports.tables import ReportTable
+
+_SHORT = 30
+"""Rows up to which further tables are printed, and the tests are listed on the page."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What `build_report` wrote.
+
+    Attributes:
+        text: The scores and any warnings, for a terminal.
+        results: The rows of `results.csv`.
+        tables: The tables of `table.md` and `table.tex`.
+        figures: The PNG files. Each has a PDF beside it.
+        page: The path of `report.html`.
+        warnings: What is missing or failed.
+    """
+
+    study: Study
+    text: str
+    results: ReportTable
+    tables: list[ReportTable]
+    figures: list[Path]
+    page: Path
+    warnings: list[str]
+
+
+def build_report(folder: Path | str, output: Path | str | None = None) -> Report:
+    """Reports on the records below `folder`, into `output` or else `folder` itself."""
+    folder = Path(folder)
+    output = Path(output or folder)
+    records = read_records(folder)
+    if not records:
+        raise DefcvrError(
+            f"There is no {RECORDS_FILE} in or below {folder}. "
+            "Give the folder of a sweep or study in which at least one job has finished."
+        )
+    study = read_study(folder) or Study(name=folder.resolve().name)
+    comparison = Comparison(records, study)
+
+    results, tests = study_tables.results_table(comparison), study_tables.tests_table(comparison)
+    tables = study_tables.score_tables(comparison)
+    extra = [study_tables.intervals_table(comparison), study_tables.published_table(comparison)]
+    # Pooled intervals are the headline of a study that has them.
+    tables = [table for table in [extra[0], *tables, extra[1]] if table.rows]
+    remarks = [*comparison.warnings, *_skipped(comparison), *filter(None, [study.credit])]
+    write_text(output / "results.csv", results.csv())
+    write_text(output / "tests.csv", tests.csv())
+    markdown = [table.markdown() for table in tables]
+    markdown += [escape.markdown(remark) + "\n" for remark in remarks]
+    write_text(output / "table.md", "\n".join(markdown))
+    latex = [f"% {escape.one_line(remark)}\n" for remark in remarks]
+    write_text(output / "table.tex", "".join(latex) + "\n".join(table.latex() for table in tables))
+
+    page, drawn = _page(comparison, tables, tests)
+    figures = [plots.save(plot.figure, output / "figures", plot.name)[0] for plot in drawn]
+    path = output / "report.html"
+    page.write(path)
+    printed = tables if sum(len(table.rows) for table in tables) <= _SHORT else tables[:1]
+    lines = "\n".join(map(escape.one_line, [*comparison.warnings, *_skipped(comparison)]))
+    text = "\n\n".join(filter(None, [*(table.text() for table in printed), lines]))
+    return Report(study, text, results, tables, figures, path, comparison.warnings)
+
+
+def _skipped(comparison: Comparison) -> list[str]:
+    reasons: dict[str, list[str]] = {}
+    for method, reason in comparison.study.skipped.items():
+        reasons.setdefault(reason, []).append(comparison.label(method))
+    return [f"Skipped {', '.join(methods)}: {reason}" for reason, methods in reasons.items()]
+
+
+def _page(
+    comparison: Comparison, tables: list[ReportTable], tests: ReportTable
+) -> tuple[Page, list[Plot]]:
+    study = comparison.study
+    page = Page(study.name or "Comparison", study.description)
+    drawn: list[Plot] = []
+
+    def section(heading: str, tables: list[ReportTable], figures: list[Plot]) -> None:
+        tables = [table for table in tables if table.rows]
+        if tables or figures:
+            page.heading(heading)
+        for table in tables:
+            page.table(table)
+        for plot in figures:
+            page.figure(plot.figure, plot.caption)
+        drawn.extend(figures)
+
+    for warning in comparison.warnings:
+        page.callout(warning, warning=True)
+    scores = list(study_plots.score_plots(comparison))
+    if len(comparison.conditions) == 1:
+        section("Results", tables, scores)
+    else:
+        section("Results", [], scores)
+        section("Tables", tables, [])
+    page.bullets([*study.notes, *_skipped(comparison)])
+    if len(tests.rows) <= _SHORT:
+        section("Paired tests", [tests], [])
+    section("Calibration", [], list(study_plots.reliability_plots(comparison)))
+    if study.curve:
+        caption = "The delay from click to conversion, corrected for censoring."
+        section("Delay", [], [Plot("delay", plots.delay_plot(study.curve), caption)])
+    tuning = study_tables.tuning_table(comparison)
+    section("Tuning", [tuning], list(study_plots.tuning_plots(comparison)))
+    section("Protocol", [study_tables.protocol_table(comparison)], [])
+    page.note(study.credit)
+    return page, drawn

@@ -1,0 +1,190 @@
+"""Logging to Weights & Biases, which is imported only once something is logged or checked."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+from defcvr.errors import DefcvrError
+from defcvr.reports.records import Record
+from defcvr.settings import Settings, one_of
+
+if TYPE_CHECKING:
+    from defcvr.reports.report import Report
+
+# A run is written after its training, so the machine's load and the console's output would
+# describe other jobs; and collecting them is most of what a run costs.
+_LEAN: dict[str, Any] = {
+    "console": "off",
+    "disable_code": True,
+    "disable_git": True,
+    "silent": True,
+    "symlink": False,
+    "x_disable_machine_info": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
+_NO_UPLOAD = ("offline", "dryrun", "disabled")
+
+
+@dataclass
+class WandbSettings(Settings):
+    """Where runs go. Offline runs stay in their job's folder until `wandb sync` uploads them."""
+
+    prefix: ClassVar[str] = "logger."
+
+    project: str = "defcvr"
+    entity: str | None = None
+    mode: Annotated[str, one_of("online", "offline")] = "online"
+    tags: list[str] = field(default_factory=list)
+
+
+def check(settings: WandbSettings) -> None:
+    """Fails now if logging would fail after training. It neither prompts nor asks the service."""
+    with _library(settings) as wandb:
+        _run_settings(wandb, settings)
+        if _mode(settings) == "online":
+            require_login(
+                wandb, "Run `wandb login`, set WANDB_API_KEY, or add logger.mode=offline."
+            )
+
+
+def require_login(wandb: Any, remedy: str) -> None:
+    if wandb.run is None and not wandb.login(prompt=False, verify=False):
+        raise DefcvrError(f"You are not logged in to W&B. {remedy}")
+
+
+def log_job(
+    settings: WandbSettings,
+    folder: Path,
+    record: Record,
+    config: Mapping[str, Any],
+    curves: Sequence[Mapping[str, float]],
+    group: str | None = None,
+) -> None:
+    """Logs a finished job as one run, whose files go to `folder/wandb`.
+
+    Args:
+        config: The job's whole configuration, in plain values that may be nested.
+        curves: The metrics of each epoch, with `epoch` among them.
+        group: The sweep's name.
+    """
+    flat = _flat(config) | _flat(record.protocol | record.condition | record.settings)
+    flat |= {"method": record.method, "seed": record.seed}
+    name = f"{record.method}-seed{record.seed}-{folder.name}"
+    with _run(settings, folder, name, "train", group, flat, failed=bool(record.error)) as run:
+        run.define_metric("epoch", hidden=True)
+        run.define_metric("*", step_metric="epoch")
+        for epoch in curves:
+            run.log(dict(epoch))
+        # Last, so that the kept epoch's scores replace the final epoch's.
+        run.summary.update({"error": record.error} if record.error else record.metrics)
+
+
+def log_study(
+    settings: WandbSettings, report: "Report", folder: Path, group: str | None = None
+) -> None:
+    """Logs a report's tables and figures as one run, in `group` or else under the folder's name."""
+    study = report.study
+    config = _flat({"study": study.name, "select": study.select})
+    group = group or folder.resolve().name
+    with _run(settings, folder, study.name or "study", "study", group, config) as run:
+        import wandb
+
+        def table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> Any:
+            data = [[_plain(value) for value in row] for row in rows]
+            return wandb.Table(list(columns), data, allow_mixed_types=True)
+
+        content = {"study/results": table(report.results.columns, report.results.rows)}
+        for number, scores in enumerate(report.tables, 1):
+            key = "study/table" if number == 1 else f"study/table_{number}"
+            content[key] = table(scores.columns, scores.cells())
+        for path in report.figures:
+            content[f"study/{path.stem}"] = wandb.Image(str(path))
+        run.log(content)
+
+
+def _mode(settings: WandbSettings) -> str:
+    """`WANDB_MODE` may forbid uploads, as on clusters, but never allows them."""
+    outside = os.environ.get("WANDB_MODE", "")
+    return outside if outside in _NO_UPLOAD else settings.mode
+
+
+@contextmanager
+def _library(settings: WandbSettings) -> Iterator[Any]:
+    """The `wandb` module, whose errors become short ones."""
+    if _mode(settings) != "online":
+        # Even an offline run would send crash reports and telemetry.
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    try:
+        yield wandb
+    except wandb.Error as error:
+        reason = str(error).partition("\n")[0].rstrip(".")
+        raise DefcvrError(
+            f"W&B failed: {reason}. Check the logger's settings and your login; "
+            "logger.mode=offline needs no connection."
+        ) from error
+
+
+def _run_settings(wandb: Any, settings: WandbSettings) -> Any:
+    if not all(0 < len(tag) <= 64 for tag in settings.tags):
+        raise DefcvrError("logger.tags is not valid: each tag needs 1 to 64 characters.")
+    given = {"project": settings.project, "entity": settings.entity, "run_tags": settings.tags}
+    # What is not given is left to W&B's own settings, such as WANDB_ENTITY.
+    given = {name: value for name, value in given.items() if value}
+    return wandb.Settings(mode=_mode(settings), **given, **_LEAN)
+
+
+@contextmanager
+def _run(
+    settings: WandbSettings,
+    folder: Path,
+    name: str,
+    job_type: str,
+    group: str | None,
+    config: dict[str, Any],
+    failed: bool = False,
+) -> Iterator[Any]:
+    check(settings)
+    folder.mkdir(parents=True, exist_ok=True)
+    with _library(settings) as wandb:
+        run = wandb.init(
+            dir=folder,
+            name=name,
+            job_type=job_type,
+            group=group,
+            config=config,
+            reinit="create_new",
+            settings=_run_settings(wandb, settings),
+        )
+        exit_code = 1
+        try:
+            yield run
+            exit_code = int(failed)
+        finally:
+            run.finish(exit_code=exit_code)
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Keys such as `backbone/dim`. W&B's panels would read a dot as a step into a nested value."""
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        name = prefix + str(key).replace(".", "/")
+        if isinstance(value, Mapping):
+            flat |= _flat(value, f"{name}/")
+        else:
+            flat[name] = _plain(value)
+    return flat
+
+
+def _plain(value: Any) -> Any:
+    """A value that panels can sort and group by."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None if math.isnan(value) else str(value)
+    return value if value is None or isinstance(value, int | str) else str(value)
