@@ -1,0 +1,8 @@
+"""Click logs: reading them, cutting them at a point in time, and simulating them."""
+
+from defcvr.data.logs.criteo import CriteoSource
+from defcvr.data.logs.log import LogSource
+from defcvr.data.logs.source import ClickSource, Groups, Span
+from defcvr.data.logs.synthetic import SyntheticLogSource
+
+__all__ = ["ClickSource", "CriteoSource", "Groups", "LogSource", "Span", "SyntheticLogSource"]

@@ -1,0 +1,169 @@
+"""From cells of any type to text and to numbers, alike for every kind of file and frame."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_EMPTY = ("", "NA", "NaN", "nan", "NaT", "NULL", "null", "None", "<NA>", r"\N")
+"""What other programs write for a missing number or time. As categories, these are text."""
+_TRUTHS = ("True", "TRUE", "False", "FALSE")
+_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_NUMBER = {
+    mark: rf"^[+\-−]?(?:\d*|[1-9]\d{{0,2}}(?:[{group} '\x{{a0}}\x{{202f}}]\d{{3}})+)"  # noqa: RUF001
+    rf"(?:[{mark}]\d*)?(?:[eE][+-]?\d+)?$"
+    for mark, group in (".,", ",.")
+}
+"""The numbers that can be written with each decimal mark."""
+
+
+class CellError(Exception):
+    """The cell at `index` (None: the whole column) cannot be read. `reason` follows its value."""
+
+    def __init__(self, index: int | None, reason: str) -> None:
+        self.index, self.reason = index, reason
+
+
+def require(good: pa.Array | np.ndarray, reason: str) -> None:
+    """Refuses the first cell that is not `good`. Null counts as good."""
+    flags = np.asarray(good.fill_null(True) if isinstance(good, pa.Array) else good)
+    if not flags.all():
+        raise CellError(int(flags.argmin()), reason)
+
+
+def plain(column: pa.Array) -> pa.Array:
+    """The column without dictionary encoding, and with one type for all kinds of text."""
+    if pa.types.is_dictionary(column.type):
+        return plain(column.dictionary).take(column.indices)
+    if isinstance(column.type, pa.BaseExtensionType):
+        return pa.array([None if v is None else str(v) for v in column.to_pylist()], pa.string())
+    if pa.types.is_nested(column.type):
+        raise CellError(None, f"holds {column.type}, not single values.")
+    if any(word in str(column.type) for word in ("string", "binary", "null")):
+        return column.cast(pa.string())
+    return column
+
+
+def _null_where(mask: pa.Array, column: pa.Array) -> pa.Array:
+    return pc.if_else(mask, None, column) if pc.any(mask).as_py() else column
+
+
+def as_text(column: pa.Array) -> pa.DictionaryArray:
+    """Categories as dictionary-encoded text, null where empty.
+
+    A value reads the same whichever type a program has stored it in: 7, 7.0, "7" and "7.0" are all
+    "7", while "007" and "NA" stay as they are.
+    """
+    coded = column if pa.types.is_dictionary(column.type) else plain(column).dictionary_encode()
+    values = plain(coded.dictionary)
+    if pa.types.is_floating(values.type):
+        values = _float_text(values)
+    elif pa.types.is_integer(values.type):
+        values = values.cast(pa.string())
+    else:
+        timed = pa.types.is_timestamp(values.type)
+        values = pc.utf8_trim_whitespace(values.cast(pa.string()))
+        if timed:
+            values = pc.replace_substring_regex(values, r"( 00:00:00)?(\.0+)?$", "")
+        if (
+            pc.any(pc.ends_with(values, "0")).as_py()
+            and pc.any(pc.match_substring(values, ".0")).as_py()
+        ):
+            values = pc.replace_substring_regex(values, r"^(0|-?[1-9]\d*)\.0$", r"\1")
+        truths = pc.is_in(values, pa.array(_TRUTHS))
+        if pc.any(truths).as_py():
+            values = pc.if_else(truths, pc.ascii_lower(values), values)
+        values = _null_where(pc.equal(values, ""), values)
+    if values.equals(coded.dictionary) and coded.type.index_type == pa.int32():
+        return pa.DictionaryArray.from_arrays(coded.indices, values, safe=False)
+    merged = values.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(merged.indices.take(coded.indices), merged.dictionary)
+
+
+def _float_text(values: pa.Array) -> pa.Array:
+    numbers = np.asarray(values.cast(pa.float64()))
+    if (np.abs(numbers) > 2**53).any():
+        raise CellError(
+            None,
+            "holds ids as floats that are too large to be exact. Store it as text or integers.",
+        )
+    whole = pa.array(np.nan_to_num(numbers).astype(np.int64)).cast(pa.string())
+    text = pc.if_else(numbers == np.floor(numbers), whole, values.cast(pa.string()))
+    return _null_where(pa.array(np.isnan(numbers)), text)
+
+
+def as_flag(column: pa.Array) -> pa.Array:
+    words = pc.ascii_lower(plain(as_text(column)))
+    position = pc.index_in(words, pa.array(list(_FLAGS)))
+    require(position.is_valid(), "is neither 0 nor 1.")
+    return pa.array(list(_FLAGS.values())).take(position)
+
+
+def filled(column: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """A column of numbers or times, trimmed, and null wherever it says that there is no value."""
+    column = plain(column)
+    if pa.types.is_string(column.type):
+        column = pc.utf8_trim_whitespace(column)
+        return _null_where(pc.is_in(column, pa.array([*_EMPTY, *missing])), column)
+    if pa.types.is_floating(column.type):
+        column = _null_where(pc.is_nan(column), column)
+    if missing:
+        column = _null_where(pc.is_in(plain(as_text(column)), pa.array(missing)), column)
+    return column
+
+
+def try_cast(column: pa.Array, target: pa.DataType) -> pa.Array | None:
+    try:
+        column[:100].cast(target)  # Arrow is slow to fail on a long column.
+        return column.cast(target)
+    except pa.ArrowInvalid:
+        return None
+
+
+def as_number(column: pa.Array, decimal: Callable[[bool], str | None]) -> pa.Array:
+    """Finite float64 numbers from a `filled` column.
+
+    `decimal(is_plain)` gives the file's decimal mark, or None if that is unclear; it is told
+    whether these cells read as plain numbers.
+    """
+    if pa.types.is_temporal(column.type):
+        raise CellError(None, "holds times, not numbers.")
+    if not pa.types.is_string(column.type):
+        numbers = column.cast(pa.float64(), safe=False)
+    else:
+        numbers = try_cast(column, pa.float64())
+        mark = decimal(numbers is not None)
+        if numbers is None or mark != ".":
+            numbers = _spelled_number(column, mark)
+    require(pc.is_finite(numbers), "is not a finite number. Mend it, or leave the cell empty.")
+    return numbers
+
+
+def _spelled_number(column: pa.Array, mark: str | None) -> pa.Array:
+    column = pc.replace_substring_regex(column, "(?i)^true$", "1")
+    column = pc.replace_substring_regex(column, "(?i)^false$", "0")
+    fits = pc.match_substring_regex(column, _NUMBER[mark or "."])
+    require(
+        pc.and_(fits, pc.match_substring_regex(column, r"^[^eE]*\d")),
+        "is not a number. Mend it, or list it in dataset.missing if it stands for no value.",
+    )
+    if mark is None:
+        require(
+            pc.invert(pc.match_substring(column, ",")),
+            "may have a decimal comma or a thousands separator. Set dataset.decimal to comma or "
+            "point.",
+        )
+    digits = pc.replace_substring(column, "\u2212", "-")
+    digits = pc.replace_substring_regex(digits, rf"[^\deE+\-{mark or '.'}]", "")
+    return pc.replace_substring(digits, ",", ".").cast(pa.float64())
+
+
+def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
+    """The decimal mark shown by the first cell of text that can be read in one way only."""
+    for column in columns:
+        point, comma = (pc.match_substring_regex(column, _NUMBER[mark]) for mark in ".,")
+        first = pc.index(pc.xor(point, comma), True).as_py()
+        if first >= 0:
+            return "." if point[first].as_py() else ","
+    return None

@@ -1,0 +1,53 @@
+"""`dataset=criteo`: the Criteo Conversion Logs, with the features of the FSIW paper."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from defcvr.data.logs.log import FileSource
+from defcvr.data.logs.parsed import Layout
+from defcvr.data.logs.parts import Spelling
+from defcvr.errors import DefcvrError
+from defcvr.files import data_folder
+from defcvr.settings import Count
+
+INTEGERS = tuple(f"i{number}" for number in range(1, 9))
+CATEGORIES = tuple(f"c{number}" for number in range(1, 10))
+HEADER = ("click_time", "conversion_time", *INTEGERS, *CATEGORIES)
+CAMPAIGN = "c3"
+"""The 13th column of the file."""
+
+
+@dataclass
+class CriteoSource(FileSource):
+    """`data.txt` as Criteo publishes it: tab separated, no header, times in seconds."""
+
+    name: str = "criteo"
+    min_count: Count = 1
+    crosses: bool = True
+
+    def layout(self) -> Layout:
+        spelling = Spelling(time_unit="s", header=HEADER)
+        return Layout(HEADER[0], HEADER[1], CATEGORIES, INTEGERS, spelling=spelling)
+
+    def _patterns(self) -> list[str]:
+        place = Path(self.path).expanduser() if self.path else data_folder("criteo")
+        if self.path and not place.is_dir():
+            return [self.path]
+        for name in ("data.txt", "data.txt.gz"):
+            if (place / name).is_file():
+                return [str(place / name)]
+        raise DefcvrError(
+            "The Criteo Conversion Logs are not included. Accept their terms at "
+            "https://labs.criteo.com/2013/12/conversion-logs-dataset/, unpack the download, and "
+            f"put data.txt in {place} or set dataset.path to it."
+        )
+
+    def _edges(self, numbers: np.ndarray) -> tuple[float, ...]:
+        """A positive integer v goes to bin floor(log(v + 0.5) / log 1.5); others keep their own."""
+        edges = np.unique(
+            np.concatenate([np.arange(-8, 1), np.ceil(1.5 ** np.arange(1, 90) - 0.5)])
+        )
+        inside = (edges > numbers.min(initial=np.inf)) & (edges <= numbers.max(initial=-np.inf))
+        return tuple(edges[inside].tolist())

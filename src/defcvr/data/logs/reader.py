@@ -1,0 +1,191 @@
+"""Reads the named columns of files and frames, and says where a cell cannot be read."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from defcvr.data.logs import cells, dates
+from defcvr.data.logs.axis import DAY, NEVER, Axis, Micros, from_numbers, unit
+from defcvr.data.logs.parts import Part, Spelling
+from defcvr.errors import DefcvrError
+from defcvr.progress import progress
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns to read, by what they hold."""
+
+    texts: Sequence[str] = ()
+    numbers: Sequence[str] = ()
+    times: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.texts, *self.numbers, *self.times]))
+
+
+class Reader:
+    """Reads the parts of one log, whose times must all have a zone or all lack one."""
+
+    def __init__(self, spelling: Spelling) -> None:
+        self.spelling = spelling
+        self.blank_rows = 0
+        self._zones: dict[bool, str] = {}
+
+    @property
+    def zone(self) -> str | None:
+        """The zone of the times read so far."""
+        return self.spelling.timezone or ("UTC" if True in self._zones else None)
+
+    def read(
+        self,
+        parts: Sequence[Part],
+        columns: Columns,
+        convert: Callable[["Chunk"], T],
+        title: str,
+        whole_rows: bool = False,
+    ) -> Iterator[T]:
+        """`convert` of each chunk in order; it runs while the next chunk is being parsed.
+
+        With `whole_rows`, chunks hold every column, and rows of empty cells are kept.
+        """
+        sheets = [_Sheet(self, part, columns) for part in parts]
+        with progress(title, len(parts)) as advance, ThreadPoolExecutor(1) as pool:
+            pending = None
+            for sheet in sheets:
+                start = 0
+                for rows in sheet.part.batches(None if whole_rows else sheet.wanted, advance):
+                    chunk = Chunk(sheet, rows, np.arange(start + 1, start + len(rows) + 1))
+                    start += len(rows)
+                    if sheet.part.delimiter and not whole_rows:
+                        chunk = self._without_blanks(chunk)
+                    ready, pending = pending, pool.submit(convert, chunk)
+                    if ready:
+                        yield ready.result()
+            if pending:
+                yield pending.result()
+
+    def _without_blanks(self, chunk: "Chunk") -> "Chunk":
+        blank = np.ones(len(chunk.rows), bool)
+        for column in chunk.rows.columns:
+            blank &= np.asarray(pc.binary_length(column)) == 0
+            if not blank.any():
+                return chunk
+        self.blank_rows += int(blank.sum())
+        return replace(chunk, rows=chunk.rows.filter(~blank), numbers=chunk.numbers[~blank])
+
+    def note_zone(self, zoned: bool, where: Callable[[], str]) -> None:
+        if zoned not in self._zones:
+            self._zones[zoned] = where()
+        if len(self._zones) == 2 and self.spelling.timezone is None:
+            raise DefcvrError(
+                f"Some times have a zone ({self._zones[True]}) and some do not "
+                f"({self._zones[False]}). Set dataset.timezone to the zone of those without, "
+                "such as UTC or Europe/Paris."
+            )
+
+
+class _Sheet:
+    """A part with its columns found. It looks through the whole part to settle a doubt."""
+
+    def __init__(self, reader: Reader, part: Part, columns: Columns) -> None:
+        self.reader, self.part, self._columns = reader, part, columns
+        self.actual = {name: part.find(name) for name in columns.names}
+        self.wanted = list(dict.fromkeys(self.actual.values())) or part.names[:1]
+
+    def _text_cells(self, names: Sequence[str]) -> Iterator[pa.Array]:
+        for rows in self.part.batches(self.wanted, lambda share: None):
+            for name in names:
+                column = cells.filled(rows[self.actual[name]], self.reader.spelling.missing)
+                if pa.types.is_string(column.type):
+                    yield column
+
+    @cached_property
+    def orders(self) -> list[str]:
+        return dates.fitting_orders(self._text_cells(self._columns.times))
+
+    @cached_property
+    def _decimal(self) -> str | None:
+        times = self._columns.times if self.reader.spelling.time_unit else ()
+        stated = {"comma": ",", "point": "."}.get(self.reader.spelling.decimal or "")
+        return cells.decimal_mark(self._text_cells([*self._columns.numbers, *times])) or stated
+
+    def decimal(self, is_plain: bool) -> str | None:
+        # Where commas may be decimal marks, a plain 1.234 may be a thousand and more.
+        doubt = self.part.delimiter == ";" or self.reader.spelling.decimal == "comma"
+        return self._decimal if doubt or not is_plain else "."
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Rows as their part holds them, and their `numbers` in it, counted from 1 below the header."""
+
+    sheet: _Sheet
+    rows: pa.RecordBatch
+    numbers: np.ndarray
+
+    def raw(self, name: str) -> pa.Array:
+        return self.rows[self.sheet.actual[name]]
+
+    def text(self, name: str) -> pa.DictionaryArray:
+        with self._cells(name):
+            return cells.as_text(self.raw(name))
+
+    def flag(self, name: str) -> pa.Array:
+        with self._cells(name):
+            return cells.as_flag(self.raw(name))
+
+    def number(self, name: str) -> pa.Array:
+        with self._cells(name):
+            return cells.as_number(self._filled(name), self.sheet.decimal)
+
+    def time(self, name: str) -> Micros:
+        """Moments on the log's axis; NEVER where the cell is empty."""
+        reader = self.sheet.reader
+        spelling = reader.spelling
+        with self._cells(name):
+            if spelling.time_unit and not pa.types.is_temporal(self.raw(name).type):
+                numbers = np.asarray(self.number(name))
+                cells.require(
+                    ~(np.abs(numbers) * unit(spelling.time_unit) > 200 * 365 * DAY),
+                    f"is over 200 years in dataset.time_unit={spelling.time_unit}. Check the unit.",
+                )
+                return from_numbers(numbers, spelling.time_unit)
+            column = self._filled(name)
+            micros, zoned = dates.as_time(column, spelling.date_format, lambda: self.sheet.orders)
+        for kind in (True, False):
+            if (found := (zoned == kind) & (micros != NEVER)).any():
+                reader.note_zone(kind, lambda: self._place(name, int(found.argmax())))
+        if spelling.timezone:
+            return np.where(zoned, micros, Axis(spelling.timezone).moments(micros))
+        return micros
+
+    def _filled(self, name: str) -> pa.Array:
+        return cells.filled(self.raw(name), self.sheet.reader.spelling.missing)
+
+    def _place(self, name: str, index: int) -> str:
+        value = cells.plain(self.raw(name)[index : index + 1]).cast(pa.string())[0].as_py() or ""
+        return (
+            f"{self.sheet.part.label}, row {self.numbers[index]}, column "
+            f"'{self.sheet.actual[name]}': {value[:60]!r}"
+        )
+
+    @contextmanager
+    def _cells(self, name: str) -> Iterator[None]:
+        column = f"{self.sheet.part.label}: column '{self.sheet.actual[name]}'"
+        try:
+            yield
+        except cells.CellError as error:
+            place = column if error.index is None else self._place(name, error.index)
+            raise DefcvrError(f"{place} {error.reason}") from None
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DefcvrError(f"{column} cannot be read: {str(error)[:200]}") from None

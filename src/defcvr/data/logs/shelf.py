@@ -1,0 +1,163 @@
+"""Holds what was read from a log: in memory, or memory-mapped from the cache on disk."""
+
+import hashlib
+import json
+import mmap
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
+
+from defcvr.errors import DefcvrError
+from defcvr.files import atomic, cache_folder
+
+_FORMAT = 1
+"""Raise this whenever the same files and settings come to be read or encoded differently."""
+_SIZES = "sizes.json"
+
+
+class Shelf:
+    """Named blocks of bytes, each written once. They are files if there is a `folder`."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self._blocks: dict[str, Any] = {}
+
+    @contextmanager
+    def writing(self, name: str) -> Iterator[pa.NativeFile]:
+        if self._folder is None:
+            sink = pa.BufferOutputStream()
+            yield sink
+            self._blocks[name] = sink.getvalue()
+            return
+        with pa.OSFile(str(self._folder / name), "wb") as sink:
+            yield sink
+            os.fsync(sink.fileno())
+        self._map(self._folder / name)
+
+    def _map(self, path: Path) -> None:
+        # A mapping outlives its file, so another process may evict the entry at any time.
+        with path.open("rb") as file:
+            self._blocks[path.name] = (
+                mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+                if path.stat().st_size
+                else bytearray()
+            )
+
+    def release(self) -> None:
+        """Gives back the memory behind the mapped files; they are read again when next used."""
+        for block in self._blocks.values():
+            if isinstance(block, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+                block.madvise(mmap.MADV_DONTNEED)
+        pa.default_memory_pool().release_unused()
+
+    def put_table(self, name: str, batches: Iterable[pa.RecordBatch]) -> None:
+        """Stores one batch or more."""
+        batches = iter(batches)
+        first = next(batches)
+        with self.writing(name) as sink, pa.ipc.new_stream(sink, first.schema) as writer:
+            writer.write_batch(first)
+            for batch in batches:
+                writer.write_batch(batch)
+
+    def table(self, name: str) -> pa.Table:
+        return pa.ipc.open_stream(pa.py_buffer(self._blocks[name])).read_all()
+
+    def put_array(self, name: str, pieces: Iterable[np.ndarray]) -> None:
+        with self.writing(name) as sink:
+            for piece in pieces:
+                sink.write(np.ascontiguousarray(piece).ravel().view(np.uint8))
+
+    def array(self, name: str, dtype: DTypeLike) -> np.ndarray:
+        return np.frombuffer(self._blocks[name], dtype)
+
+    def put_json(self, name: str, value: Any) -> None:
+        with self.writing(name) as sink:
+            sink.write(json.dumps(value).encode())
+
+    def json(self, name: str) -> Any:
+        return json.loads(bytes(self._blocks[name]))
+
+    @classmethod
+    def open(cls, folder: Path) -> "Shelf | None":
+        """The shelf stored in `folder`; None unless all of it is there."""
+        shelf = cls(folder)
+        with suppress(OSError, ValueError):
+            sizes = json.loads((folder / _SIZES).read_bytes())
+            for name in sizes:
+                shelf._map(folder / name)
+            if sizes == shelf._sizes():
+                return shelf
+        return None
+
+    def _sizes(self) -> dict[str, int]:
+        return {name: len(block) for name, block in self._blocks.items()}
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(repr((_FORMAT, value)).encode()).hexdigest()[:32]
+
+
+def shelved(key: str | None, fill: Callable[[Shelf], None]) -> Shelf:
+    """The cached shelf with this `digest`, filled first if need be. With no key, one in memory."""
+    if key is None:
+        fill(fresh := Shelf())
+        return fresh
+    root = cache_folder() / "logs"
+    entry = root / key
+    try:
+        with _lock(entry):
+            if (shelf := Shelf.open(entry)) is None:
+                _evict(root, entry)
+                with atomic(entry) as scratch:
+                    scratch.mkdir()
+                    fill(shelf := Shelf(scratch))
+                    shelf.put_json(_SIZES, shelf._sizes())
+                _evict(root, entry)
+            os.utime(entry)
+    except OSError as error:
+        raise DefcvrError(
+            f"The cache in {root} cannot be written: {error.strerror or error}. Make room there, "
+            "point DEFCVR_CACHE at another folder, or set dataset.cache=false to work in memory."
+        ) from None
+    return shelf
+
+
+def _lock(entry: Path, timeout: float = -1) -> Any:
+    """Entries share 256 locks, so that lock files need no removing. Scratch names end the same."""
+    from filelock import FileLock
+
+    folder = entry.parent / "locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / entry.name[-2:], timeout=timeout)
+
+
+def _evict(root: Path, held: Path) -> None:
+    """Removes what killed runs left, and the entries used longest ago that exceed the limit."""
+    setting = os.environ.get("DEFCVR_CACHE_GB") or "20"
+    try:
+        room = float(setting) * 2**30
+    except ValueError:
+        raise DefcvrError(f"DEFCVR_CACHE_GB={setting} is not a number of gigabytes.") from None
+    entries = []
+    for entry in root.iterdir():
+        with suppress(OSError):  # Another process is removing it.
+            if entry.name != "locks":
+                size = sum(file.stat().st_size for file in entry.iterdir())
+                entries.append((entry == held, entry.stat().st_mtime, size, entry))
+    for is_held, _, size, entry in sorted(entries, reverse=True):
+        unfinished = entry.name.startswith(".")
+        room -= 0 if unfinished else size
+        if is_held or not (unfinished or room < 0):
+            continue
+        if entry.name[-2:] == held.name[-2:]:
+            shutil.rmtree(entry, ignore_errors=True)
+        else:
+            with suppress(TimeoutError), _lock(entry, timeout=0):
+                shutil.rmtree(entry, ignore_errors=True)

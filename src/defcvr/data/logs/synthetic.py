@@ -1,0 +1,206 @@
+"""`dataset=synthetic_log`: a simulated click log whose true rates and delays are known."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+from pydantic import Field
+
+from defcvr.data.logs import criteo
+from defcvr.data.logs.axis import DAY, TICKS, duration
+from defcvr.data.logs.cut import Plan
+from defcvr.data.logs.parsed import Layout, Log
+from defcvr.data.logs.parts import Advance, Part
+from defcvr.data.logs.source import ClickSource
+from defcvr.data.logs.streams import writing
+from defcvr.data.logs.world import SHAPES, Draw, World, arrived
+from defcvr.data.table import Table
+from defcvr.errors import DefcvrError
+from defcvr.progress import progress
+from defcvr.settings import Natural, NonNegative, Positive, Share, one_of
+
+_START = 19_723 * DAY
+"""2024-01-01, a Monday."""
+_CATEGORIES = ("campaign", "device", "country", "site", "creative", "product", "browser", "slot")
+_NUMBERS = ("price", "visits", "recency", "basket")
+_CRITEO_SIZES = [50_000, 3_000, 13_000, 10, 300, 20, 20_000, 1_000, 5_000]
+_TRUTH = ("true_cvr", "true_mean_delay")
+_IN_MEMORY = 2_000_000
+
+
+@dataclass
+class SyntheticLogSource(ClickSource):
+    """docs/logs.md describes these settings. `world` fixes the log; a seed draws only the split."""
+
+    name: str = "synthetic_log"
+    rows: Annotated[int, Field(ge=10, le=10**9)] = 100_000
+    days: Annotated[int, Field(ge=2, le=3650)] = 35
+    cardinalities: list[Annotated[int, Field(gt=0, le=10**7)]] = field(
+        default_factory=lambda: [30, 3, 12, 200]
+    )
+    numeric_features: Annotated[int, Field(ge=0, le=100)] = 1
+    base_rate: Share = 0.15
+    signal: NonNegative = 1.0
+    interactions: NonNegative = 0.0
+    drift: Annotated[float, Field(allow_inf_nan=False)] = 0.0
+    mean_delay: Positive = 7.0
+    delay_shape: Annotated[str, one_of(*SHAPES)] = "exponential"
+    delay_dependence: Annotated[float, Field(ge=0, le=5)] = 0.5
+    selection: NonNegative = 0.0
+    click_rate: Share = 0.3
+    log_propensity: bool = True
+    resolution: Annotated[str, one_of(*TICKS.values())] = "second"
+    world: Natural = 0
+
+    def layout(self) -> Layout:
+        return Layout(
+            "clicked_at",
+            "bought_at",
+            _names(_CATEGORIES, "category", len(self.cardinalities)),
+            _names(_NUMBERS, "number", self.numeric_features),
+            propensity="propensity" if self.selection and self.log_propensity else None,
+            clicked="clicked" if self.selection else None,
+            truth=_TRUTH,
+        )
+
+    def stamp(self) -> str:
+        shared = {f.name for f in dataclasses.fields(ClickSource)} - {"window"}
+        own = [f.name for f in dataclasses.fields(self) if f.name not in shared]
+        return repr([getattr(self, name) for name in own])
+
+    def _on_disk(self) -> bool:
+        return self.rows > _IN_MEMORY
+
+    def _parts(self, wanted: list[str]) -> tuple[list[Part], list[Part]]:
+        return [_Simulated(self)], []
+
+    def _plan(self, log: Log) -> Plan:
+        """By default the last fifth of the days is the test set, and every label is final."""
+        plan = super()._plan(log)
+        as_of = _START + self.days * 4 // 5 * DAY if plan.as_of is None else plan.as_of
+        end = _START + (self.days + 1) * DAY + plan.window
+        if plan.observed_until is not None:
+            end = plan.observed_until
+        return dataclasses.replace(plan, as_of=as_of, observed_until=end, test_unclicked=True)
+
+    def clicks(self) -> Table:
+        clicks, cut = super().clicks(), self.cut()
+        cvr, mean = (cut.log.number(name)[cut.train] for name in _TRUTH)
+        horizon = np.array(self._horizon())
+        share = arrived(self.delay_shape, np.minimum(clicks.elapsed, horizon), mean)
+        share /= arrived(self.delay_shape, horizon, mean)
+        return clicks.with_columns(true_cvr=cvr, true_arrived=share)
+
+    def _tick(self) -> int:
+        return next(size for size, name in TICKS.items() if name == self.resolution)
+
+    def _horizon(self) -> float:
+        """In days. Delays below it are within the window once floored to the resolution."""
+        return (duration(self.window) // self._tick() + 1) * self._tick() / DAY
+
+    def _draws(
+        self, sizes: list[int], numeric: int, follow_up: float
+    ) -> Iterator[tuple[Draw, np.ndarray, np.ma.MaskedArray]]:
+        """Each draw, with its click and conversion times in microseconds from the start."""
+        tick = self._tick()
+        for draw in World(self, sizes, numeric).draws(self._horizon()):
+            click = (draw.time * (DAY / tick)).astype(np.int64) * tick
+            conversion = click + (np.nan_to_num(draw.delay) * (DAY / tick)).astype(np.int64) * tick
+            unseen = np.isnan(draw.delay) | (conversion >= (self.days + follow_up) * DAY)
+            yield draw, click, np.ma.masked_array(conversion, unseen)
+
+    def _batches(self, follow_up: float, truth: bool) -> Iterator[pa.RecordBatch]:
+        layout = self.layout()
+        labels = [
+            pa.array([f"{name}_{number + 1}" for number in range(size)])
+            for name, size in zip(layout.categorical, self.cardinalities, strict=True)
+        ]
+        for draw, click, conversion in self._draws(
+            self.cardinalities, self.numeric_features, follow_up
+        ):
+            if not truth:
+                conversion[~draw.clicked] = np.ma.masked
+            columns = {
+                name: pa.array((moments + _START) // 10**6, pa.timestamp("s"))
+                for name, moments in (("clicked_at", click), ("bought_at", conversion))
+            }
+            for name, words, values in zip(
+                layout.categorical, labels, draw.categories, strict=True
+            ):
+                columns[name] = words.take(values)
+            for name, values in zip(layout.numeric, draw.normals, strict=True):
+                columns[name] = np.round(np.exp(3 + 0.7 * values), 2)
+            if layout.clicked:
+                columns[layout.clicked] = draw.clicked.astype(np.int8)
+            if layout.propensity:
+                columns[layout.propensity] = draw.propensity.astype(np.float32)
+            if truth:
+                columns |= dict(zip(_TRUTH, (draw.cvr, draw.mean_delay), strict=True))
+            yield pa.record_batch(columns)
+
+    def _criteo_batches(self, follow_up: float) -> Iterator[pa.RecordBatch]:
+        random = np.random.default_rng([self.world, 2])
+        labels = [
+            pa.array([f"{code:08x}" for code in random.choice(2**32, size, replace=False)])
+            for size in _CRITEO_SIZES
+        ]
+        for draw, click, conversion in self._draws(_CRITEO_SIZES, len(criteo.INTEGERS), follow_up):
+            # The lowest numbers and one frequent category are empty: any feature there can be.
+            counts = [
+                pa.array(np.exp(1 + 1.5 * v).astype(int), mask=v < -1.3) for v in draw.normals
+            ]
+            words = [
+                words.take(pa.array(values, mask=values == 3))
+                for words, values in zip(labels, draw.categories, strict=True)
+            ]
+            columns = [pa.array(click // 10**6), pa.array(conversion // 10**6), *counts, *words]
+            yield pa.record_batch(columns, names=criteo.HEADER).filter(draw.clicked)
+
+    def frame(self, follow_up: float = 0.0) -> pa.Table:
+        """The log as a user would export it `follow_up` days after its last day."""
+        return pa.Table.from_batches(self._batches(follow_up, truth=False))
+
+    def write(
+        self, path: str | Path, format: str | None = None, follow_up: float | None = None
+    ) -> None:
+        """Streams `frame(follow_up)` to a file whose extension says CSV, TSV or Parquet.
+
+        With `format="criteo"`, the log has Criteo's 17 fields in place of those in the settings,
+        and its conversions are followed for a whole window unless `follow_up` says otherwise.
+        """
+        kinds = {"criteo": (".txt", ".tsv"), "csv": (".csv", ".tsv"), "parquet": (".parquet",)}
+        if format is not None and format not in kinds:
+            raise DefcvrError(f"There is no format '{format}'. Choose from: {', '.join(kinds)}.")
+        if format and not str(path).removesuffix(".gz").endswith(kinds[format]):
+            raise DefcvrError(f"{path} must end in {kinds[format][0]} for the format '{format}'.")
+        if format == "criteo":
+            batches = self._criteo_batches(self._horizon() if follow_up is None else follow_up)
+        else:
+            batches = self._batches(follow_up or 0.0, truth=False)
+        with (
+            writing(path, header=format != "criteo") as write,
+            progress("Writing the log", self.rows) as advance,
+        ):
+            for batch in batches:
+                write(batch)
+                advance(len(batch))
+
+
+def _names(known: Sequence[str], stem: str, count: int) -> tuple[str, ...]:
+    return (*known[:count], *(f"{stem}{number + 1}" for number in range(len(known), count)))
+
+
+class _Simulated(Part):
+    label = "The synthetic log"
+
+    def __init__(self, source: SyntheticLogSource) -> None:
+        self._source, self.names = source, source.layout().names
+
+    def batches(self, names: Sequence[str] | None, advance: Advance) -> Iterator[pa.RecordBatch]:
+        for batch in self._source._batches(np.inf, truth=True):
+            advance(len(batch) / self._source.rows)
+            yield batch
