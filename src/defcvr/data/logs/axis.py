@@ -69,6 +69,10 @@ def from_numbers(numbers: ArrayLike, time_unit: str) -> Micros:
     return np.where(np.isnan(millis), NEVER, np.nan_to_num(millis).astype(np.int64) * 1000)
 
 
+def from_days(days: float) -> int:
+    return int(from_numbers(days, "d"))
+
+
 def _shift(micros: Micros, zone: str, to_local: bool) -> Micros:
     stamps = pa.array(micros, pa.timestamp("us", zone if to_local else None), mask=micros == NEVER)
     if to_local:

@@ -16,7 +16,7 @@ class Plan:
     """Where to cut, in microseconds. None stands for the setting's default.
 
     Attributes:
-        test_unclicked: Whether displays without a click have labels, as they do if simulated.
+        simulated: If so, displays without a click have labels too, and are among the test rows.
     """
 
     window: int
@@ -25,7 +25,7 @@ class Plan:
     train_period: int | None = None
     test_period: int | None = None
     negative_delay: str = "error"
-    test_unclicked: bool = False
+    simulated: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Cut:
 
         start = self.cutoff - plan.train_period if plan.train_period else -NEVER
         before = usable & (self._click < self.cutoff) & (self._click >= start)
-        later = usable & (self._click >= self.cutoff) & (clicked | plan.test_unclicked)
+        later = usable & (self._click >= self.cutoff) & (clicked | plan.simulated)
         if plan.test_period:
             later &= self._click < self.cutoff + plan.test_period
         self.train, self.unclicked = _rows(before & clicked), _rows(before & ~clicked)
@@ -174,6 +174,10 @@ class Cut:
         """On the wall clock."""
         return self.log.axis.local(self.log.click[rows])
 
+    def conversion_times(self, rows: Index) -> Micros:
+        """Of the conversions of these rows before the cut-off, at any delay; on the wall clock."""
+        return self.log.axis.local(self.log.conversion[rows[self._conversion[rows] < self.cutoff]])
+
     def _delays(self, rows: Index, until: int) -> tuple[Index, Micros]:
         """Which of these rows converted before `until`, at any delay, and those delays."""
         which = np.flatnonzero(self._conversion[rows] < until)
@@ -215,6 +219,7 @@ class Cut:
     def counts(self) -> dict[str, int]:
         """What was set aside, and why."""
         delays = self._delays(self.train, self.cutoff)[1]
+        unclicked = int((self._conversion[self.unclicked] < self.cutoff).sum())
         facts = self.log.facts
         return {
             "conversions_outside_window": int((delays > self.window).sum()),
@@ -222,16 +227,14 @@ class Cut:
             "conversions_without_click": facts.get("orphans", 0),
             "further_conversions": facts.get("further", 0),
             "conversions_without_time": facts.get("timeless", 0),
-            "conversions_of_unclicked": int((self._conversion[self.unclicked] < self.cutoff).sum()),
+            "conversions_of_unclicked": 0 if self.plan.simulated else unclicked,
             "clicks_before_period": self._earlier,
             "blank_rows": facts["blank_rows"],
         }
 
     def describe(self) -> list[str]:
         """Sentences on the cut-off, the window and the rows that were set aside."""
-        counts = dict(self.counts)
-        if self.plan.test_unclicked:
-            counts["conversions_of_unclicked"] = 0
+        counts = self.counts
         zone = f" {self.log.axis.zone}" if self.log.axis.zone else ""
         default = self.plan.as_of is None and self.plan.observed_until is None
         tick = f" Times count to the {TICKS[self.tick]}." if self.tick in TICKS else ""
@@ -241,7 +244,7 @@ class Cut:
             f"Outside the window, so not counted: "
             f"{counted(counts['conversions_outside_window'], 'conversion')}.",
         ]
-        if (gap := self.cutoff - self._latest) > DAY and not self.plan.test_unclicked:
+        if (gap := self.cutoff - self._latest) > DAY and not self.plan.simulated:
             notes.append(
                 f"The log ends {in_words(gap)} before the cut-off. That time counts as observed, "
                 "with no conversions."

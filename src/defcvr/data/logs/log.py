@@ -48,12 +48,11 @@ class FileSource(ClickSource):
 
     def _parts(self, wanted: list[str]) -> tuple[list[Part], list[Part]]:
         layout = self.layout()
-        clicks, *apart = [[frame] for frame in self._frames] or [
-            open_files(pattern, wanted, layout.spelling) for pattern in self._patterns()
-        ]
+        given: list[list[Part]] = [[frame] for frame in self._frames]
+        clicks, *apart = given or [open_files(p, wanted, layout.spelling) for p in self._patterns()]
         if apart and layout.key is None:
             raise DefcvrError("Set dataset.key to the column that ties a conversion to its click.")
-        return list(clicks), [part for parts in apart for part in parts]
+        return clicks, apart[0] if apart else []
 
 
 def _zone(name: str) -> None:

@@ -20,22 +20,21 @@ from pydantic import AfterValidator, Field
 from defcvr.data.dataset import Dataset, Holdout, Source
 from defcvr.data.encoder import Categorical, Encoder, Numeric
 from defcvr.data.logs import features
-from defcvr.data.logs.axis import DAY, Axis, duration, unit
+from defcvr.data.logs.axis import DAY, duration, from_days, unit
 from defcvr.data.logs.cells import as_text
 from defcvr.data.logs.cut import Cut, Plan, counted
 from defcvr.data.logs.parsed import Layout, Log, factorize, parse, parse_column
 from defcvr.data.logs.parts import Part
 from defcvr.data.logs.shelf import Shelf, digest, shelved
 from defcvr.data.logs.streams import writing
-from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table
+from defcvr.data.logs.views import EMPTY, Groups, Span
+from defcvr.data.table import Codes, Flags, Floats, Index, Table
 from defcvr.errors import DefcvrError, suggest
 from defcvr.progress import progress
 from defcvr.settings import Count, Share, one_of
 
 T = TypeVar("T")
 _MOST_VALIDATION = 200_000
-EMPTY = "(empty)"
-"""The label of the group whose cells are empty."""
 
 
 def accepted_by(parse: Callable[[str], object]) -> AfterValidator:
@@ -47,35 +46,6 @@ def accepted_by(parse: Callable[[str], object]) -> AfterValidator:
         return text
 
     return AfterValidator(check)
-
-
-@dataclass(frozen=True)
-class Span:
-    """A log's extent, in days on an axis whose whole numbers are midnights."""
-
-    first_click: float
-    last_click: float
-    cutoff: float
-    end: float
-    clock: Clock
-    axis: Axis
-
-    def label(self, day: float) -> str:
-        """A point on the axis, for people: `2024-03-01` or `day 53`."""
-        return self.axis.spell(_micros(day))
-
-
-def _micros(days: float) -> int:
-    return round(days * (DAY // 1000)) * 1000
-
-
-@dataclass(frozen=True)
-class Groups:
-    """Positions in `labels`, for the rows of `Table.store` and for the test rows."""
-
-    labels: list[str]
-    store: Index
-    test: Index
 
 
 @dataclass(frozen=True)
@@ -144,7 +114,7 @@ class ClickSource(Source):
     def at(self, day: float, test_days: float | None = None) -> Self:
         """This source cut at `day` on the axis of `span`, and tested on the `test_days` after."""
         period = self.test_period if test_days is None else f"{test_days:.9f}d"
-        return self.replace(as_of=self.log().axis.setting(_micros(day)), test_period=period)
+        return self.replace(as_of=self.log().axis.setting(from_days(day)), test_period=period)
 
     @cached_property
     def _memo(self) -> dict[str, tuple[str, Any]]:
@@ -241,13 +211,8 @@ class ClickSource(Source):
         return [*cut.describe(), f"Kept {chosen.sum():,} of {len(chosen):,} rows, with {terms}."]
 
     def span(self) -> Span:
-        cut = self.cut()
-        clicks = cut.click_times(cut.train)
-        last = max(clicks.max(), cut.log.axis.wall(cut.log.facts["last"]))
-        first = min(clicks.min(), cut.log.axis.wall(cut.log.axis.first))
-        times = first, last, cut.wall(cut.cutoff), cut.wall(cut.end)
-        first, last, cutoff, end = (int(time) / DAY for time in times)
-        return Span(first, last, cutoff, end, cut.clock, cut.log.axis)
+        """When the clicks begin and end, the cut-off in force and the end of observation."""
+        return Span.of(self.cut())
 
     def _edges(self, numbers: np.ndarray) -> tuple[float, ...]:
         return features.quantile_edges(numbers, self.bins)
@@ -359,18 +324,7 @@ class ClickSource(Source):
     def groups(self, by: str | None = None) -> Groups:
         """Rows grouped by click day, or by the text of any column of the clicks; in label order."""
         cut = self.cut()
-        rows = np.concatenate([cut.train, cut.test])
-        if by is None:
-            days, group = _numbered(cut.click_times(rows) // DAY)
-            labels = [cut.log.axis.spell(day * DAY) for day in days.tolist()]
-        else:
-            codes, values = self._column(by)
-            order = np.asarray(pc.sort_indices(values), np.int64)
-            ranks, group = _numbered(np.append(np.argsort(order), len(order))[codes[rows]])
-            labels = (
-                pa.concat_arrays([values.take(order), pa.array([EMPTY])]).take(ranks).to_pylist()
-            )
-        return Groups(labels, group[: len(cut.train)], group[len(cut.train) :])
+        return Groups.by_day(cut) if by is None else Groups.by_text(cut, *self._column(by))
 
     def values(self, column: str) -> dict[str, int]:
         """A column's values before the cut-off and their counts, the most frequent first."""
@@ -392,10 +346,3 @@ class ClickSource(Source):
         with writing(path, self.paths()) as write:
             for batch in self.rows_with(values):
                 write(batch)
-
-
-def _numbered(keys: np.ndarray) -> tuple[np.ndarray, Codes]:
-    """`np.unique` with its inverse, without sorting: the keys span a small range."""
-    low = keys.min()
-    used = np.bincount(keys - low) > 0
-    return np.flatnonzero(used) + low, (np.cumsum(used, dtype=np.int32) - 1)[keys - low]

@@ -85,7 +85,7 @@ class SyntheticLogSource(ClickSource):
         end = _START + (self.days + 1) * DAY + plan.window
         if plan.observed_until is not None:
             end = plan.observed_until
-        return dataclasses.replace(plan, as_of=as_of, observed_until=end, test_unclicked=True)
+        return dataclasses.replace(plan, as_of=as_of, observed_until=end, simulated=True)
 
     def clicks(self) -> Table:
         clicks, cut = super().clicks(), self.cut()

@@ -1,0 +1,148 @@
+"""The page of an audit."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+
+from defcvr.analyses.audit_checks import Arrivals
+from defcvr.data.logs.axis import DAY, Axis
+from defcvr.reports import plots
+from defcvr.reports.page import Page
+from defcvr.reports.tables import ReportTable
+
+if TYPE_CHECKING:
+    from defcvr.analyses.audit import Audit
+
+_WIDE = (8.3, 2.3)
+_MOST_POINTS = 120
+_RECENT_DAYS = 14
+
+
+def page(audit: "Audit") -> Page:
+    report = Page("Audit of a click log", audit.notes[0])
+    report.callout(audit.verdict())
+    report.bullets(audit.sentences())
+    report.heading("Findings")
+    for finding in audit.findings:
+        report.callout(str(finding), warning=True)
+    if not audit.findings:
+        report.paragraph(
+            "None: no impossible rows, gaps in tracking, leaking features, short follow-up or poor "
+            "propensity overlap."
+        )
+    if audit.curve and audit.arrivals:
+        report.heading("Conversion rate by click date")
+        figure, width = _rate_plot(audit)
+        report.figure(
+            figure,
+            "Recent clicks have had little time to convert, so their raw rate falls. The corrected "
+            "rate divides by the share of conversions that should have arrived; the band is its "
+            f"90% interval.{_pooled(width)}",
+        )
+        report.table(_recent_days(audit))
+        report.heading("Delay")
+        report.figure(
+            plots.delay_plot(audit.curve),
+            "From click to conversion, within the window and corrected for censoring.",
+        )
+        report.heading("Conversions by the date they happened")
+        figure, width = _arrivals_plot(audit.arrivals, audit.axis)
+        report.figure(
+            figure,
+            "Recorded conversions at any delay, and those that the clicks would bring within the "
+            f"window at a steady rate. Gaps in tracking are shaded.{_pooled(width)}",
+        )
+    report.heading("What was read")
+    report.bullets(audit.notes)
+    return report
+
+
+def _pooled(width: int) -> str:
+    return f" Each point covers {width} days." if width > 1 else ""
+
+
+def _periods(days: np.ndarray) -> tuple[np.ndarray, int]:
+    """A period for each day, and its width: whole weeks up to the last day if days are many."""
+    weeks = -(-len(days) // (7 * _MOST_POINTS))
+    width = 7 * weeks if len(days) > _MOST_POINTS else 1
+    return np.unique(-((days[-1] - days) // width), return_inverse=True)[1], width
+
+
+def _date_axis(axes: Axes, axis: Axis) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda day, _: axis.spell(round(day) * DAY)))
+    axes.margins(x=0.01)
+
+
+def _rate_plot(audit: "Audit") -> tuple[Figure, int]:
+    days, clicks, conversions, arrived, raw = (
+        np.nan_to_num(np.asarray(audit.by_day[name]))
+        for name in ("day", "clicks", "conversions", "arrived", "raw_cvr")
+    )
+    period, width = _periods(days)
+    middle = np.bincount(period, days) / np.bincount(period)
+    hits, seen = np.bincount(period, clicks * raw), np.bincount(period, conversions)
+    exposure = np.maximum(np.bincount(period, clicks * arrived), 1e-9)
+    corrected = np.minimum(hits / exposure, 1)
+    # The square root of a Poisson count has a standard deviation of about 1/2.
+    bounds = np.maximum(np.sqrt(seen + 0.375) + 1.645 * np.array([[-0.5], [0.5]]), 0) ** 2
+    bounds *= np.where(seen > 0, hits / np.maximum(seen, 1), 1) / exposure
+
+    names = ("Raw", "Corrected for the delay")
+    figure, [axes] = plots.panels(size=_WIDE, top=0.1, legend=names)
+    axes.fill_between(middle, *bounds, color=plots.COLOURS[0], alpha=0.15, linewidth=0)
+    lines = [
+        axes.plot(middle, rate, ".-", color=plots.COLOURS[index], linewidth=1.4, markersize=5)
+        for index, rate in ((1, hits / np.bincount(period, clicks)), (0, corrected))
+    ]
+    highest = max(1.3 * np.quantile(corrected, 0.95), 1.5 * audit.figures["corrected_cvr"])
+    axes.set_ylim(0, min(highest, 1.02))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _date_axis(axes, audit.axis)
+    plots.label(axes, x="Click date", y="Conversion rate")
+    plots.add_legend(figure, dict(zip(names, lines, strict=True)))
+    return figure, width
+
+
+def _arrivals_plot(arrivals: Arrivals, axis: Axis) -> tuple[Figure, int]:
+    days = arrivals.first + np.arange(len(arrivals.recorded))
+    period, width = _periods(days)
+    sizes = np.bincount(period)
+    edges = arrivals.first + np.append(0, np.cumsum(sizes))
+    recorded, expected = (
+        np.bincount(period, counts) / sizes for counts in (arrivals.recorded, arrivals.expected)
+    )
+    names = ("Recorded", "Expected")
+    figure, [axes] = plots.panels(size=_WIDE, top=0.1, legend=names)
+    handles = [
+        axes.stairs(recorded, edges, fill=True, color=plots.COLOURS[0], alpha=0.85),
+        axes.stairs(expected, edges, baseline=None, color=plots.INK, linewidth=1.2),
+    ]
+    for gap in arrivals.gaps():
+        span = arrivals.first + gap.start, arrivals.first + gap.stop
+        axes.axvspan(*span, color=plots.COLOURS[1], alpha=0.15, linewidth=0, zorder=0)
+    _date_axis(axes, axis)
+    plots.label(axes, x="Conversion date", y="Conversions a day")
+    plots.add_legend(figure, dict(zip(names, handles, strict=True)))
+    return figure, width
+
+
+def _recent_days(audit: "Audit") -> ReportTable:
+    columns = {
+        "date": "Click date",
+        "clicks": "Clicks",
+        "conversions": "Conversions",
+        "arrived": "Share arrived",
+        "raw_cvr": "Raw rate",
+        "corrected_cvr": "Corrected rate",
+    }
+    rows = audit.by_day.select(list(columns))[-_RECENT_DAYS:].to_pylist()
+    return ReportTable(
+        list(columns.values()),
+        [list(row.values()) for row in rows],
+        caption="The latest click dates",
+        formats={"Share arrived": ".0%", "Raw rate": ".2%", "Corrected rate": ".2%"},
+    )
