@@ -6,22 +6,25 @@ import unicodedata
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 # An underscore between two letters or digits never starts emphasis.
-_MARKDOWN = re.compile(r"[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
+_MARKDOWN = re.compile(r"^[#+-](?=[ #-])|[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
 
 _LATEX = {
     **{char: "\\" + char for char in "&%$#_{}"},
     # At the start of a row these would be read as options of the line break before it.
     **{char: "{" + char + "}" for char in "[]*"},
-    **{char: char for char in "ßæÆœŒøØłŁ±×÷°µ·§©®€£¥†‡…–—‘’“”¡¿"},  # noqa: RUF001
+    **{char: char for char in "ßæÆœŒøØłŁ÷°µ·§©®€£¥…–—‘’“”¡¿"},  # noqa: RUF001
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "'": r"\textquotesingle{}",
     "`": r"\textasciigrave{}",
     '"': r"\texttt{\char34}",
+    "±": r"$\pm$",
+    "×": r"$\times$",  # noqa: RUF001
+    "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "→": r"$\to$",
@@ -50,7 +53,7 @@ def markdown(text: str) -> str:
 def latex(text: str) -> str:
     """Compiles under any engine with no package. pdfLaTeX shows foreign scripts as `[U+4E2D]`."""
     escaped = "".join(map(_latex_char, unicodedata.normalize("NFC", one_line(text))))
-    return re.sub(r"-(?=-)", "-{}", escaped)
+    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)  # Pairs of these would join into one sign.
 
 
 def _latex_char(char: str) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from defcvr.data.curve import DelayCurve
 from defcvr.files import atomic
@@ -88,7 +88,7 @@ def _style(axes: Axes) -> None:
     axes.tick_params(color=GREY, labelcolor=INK, labelsize=8.5, length=3, grid_color=FAINT)
     axes.grid(True, axis="y")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
 
 
 def label(axes: Axes, title: str = "", x: str = "", y: str = "") -> None:
@@ -188,7 +188,7 @@ def delay_plot(curve: DelayCurve) -> Figure:
     label(second, "Cumulative distribution", f"Delay ({unit})", "Share of conversions arrived")
     for axes in (first, second):
         axes.set_xlim(0, edges[-1] * scale)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
         if curve.follow_up < 0.999 * end:
             axes.axvspan(curve.follow_up * scale, edges[-1] * scale, color=FAINT, zorder=0)
     if curve.follow_up < 0.999 * end:

@@ -105,8 +105,9 @@ def _page(
     if len(comparison.conditions) == 1:
         section("Results", tables, scores)
     else:
-        section("Results", [], scores)
-        section("Tables", tables, [])
+        pooled = 1 if study.intervals else 0
+        section("Results", tables[:pooled], scores)
+        section("Tables", tables[pooled:], [])
     page.bullets([*study.notes, *_skipped(comparison)])
     if len(tests.rows) <= _SHORT:
         section("Paired tests", [tests], [])

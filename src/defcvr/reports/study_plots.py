@@ -19,7 +19,6 @@ from defcvr.reports.records import Record
 from defcvr.reports.scores import cost, is_ratio
 from defcvr.reports.trials import Frozen, group, is_number, numeric_grid, score, varied
 
-_BARS = "Bars are one standard error over seeds."
 _TICKS = 8
 
 
@@ -33,9 +32,10 @@ class Plot:
 
 
 def score_plots(comparison: Comparison) -> Iterator[Plot]:
+    bars = "Bars are one standard error over seeds." if len(comparison.seeds) > 1 else "One seed."
     keys = _independent_keys(comparison.conditions, comparison.keys)
     if not keys:
-        yield Plot("scores", _dots(comparison), f"Mean scores. {_BARS}")
+        yield Plot("scores", _dots(comparison), f"Mean scores. {bars}")
         return
     levels = varied(map(dict, comparison.conditions))
     # The x axis goes to numbers if there are any, and then to the key with the most values.
@@ -44,7 +44,7 @@ def score_plots(comparison: Comparison) -> Iterator[Plot]:
     if not others:
         views = [(metric, "", comparison.conditions) for metric in comparison.metrics]
         figure = _lines(comparison, x, levels[x], views, 2 if len(views) == 4 else 3)
-        yield Plot("scores", figure, f"Mean scores by {comparison.label(x)}. {_BARS}")
+        yield Plot("scores", figure, f"Mean scores by {comparison.label(x)}. {bars}")
         return
     facets = group(comparison.conditions, lambda one: tuple(dict(one).get(key) for key in others))
     for metric in comparison.metrics:
@@ -56,7 +56,7 @@ def score_plots(comparison: Comparison) -> Iterator[Plot]:
         for axes in figure.axes:
             axes.set_ylim(min(low), max(high))
         stem = "".join(char if char.isalnum() else "_" for char in metric.removeprefix("test/"))
-        yield Plot(f"scores_{stem}", figure, f"{comparison.metric_label(metric)}. {_BARS}")
+        yield Plot(f"scores_{stem}", figure, f"{comparison.metric_label(metric)}. {bars}")
 
 
 def _independent_keys(conditions: list[Frozen], keys: list[str]) -> list[str]:
@@ -96,7 +96,7 @@ def _dots(comparison: Comparison) -> Figure:
         axes.set_ylim(len(methods) - 0.4, -0.6)
         axes.hlines(range(len(methods)), *axes.get_xlim(), plots.FAINT, linewidth=0.6, zorder=0)
         axes.margins(x=0)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         plots.label(axes, comparison.metric_label(metric))
     return figure
 
@@ -115,8 +115,8 @@ def _ticks(axes: Axes, side: str, names: list[str]) -> None:
     else:
         style |= {"transform": axes.get_xaxis_transform(), "va": "top", "rotation": 40}
     for place, name in enumerate(names):
-        at = (-gap / axes.bbox.width, place) if side == "y" else (place, -gap / axes.bbox.height)
-        axes.text(*at, name, rotation_mode="anchor", **style)
+        x, y = (-gap / axes.bbox.width, place) if side == "y" else (place, -gap / axes.bbox.height)
+        axes.text(x, y, name, rotation_mode="anchor", **style)
     (axes.yaxis if side == "y" else axes.xaxis).set_visible(False)
 
 
@@ -219,6 +219,8 @@ def tuning_plots(comparison: Comparison) -> Iterator[Plot]:
         mesh = axes.pcolormesh(
             np.arange(len(columns)), np.arange(len(rows)), excess, norm=norm, cmap="YlGnBu"
         )
+        mesh.set(edgecolor="white", linewidth=0.5)
+        axes.set_facecolor(plots.FAINT)
         for (row, column), count in Counter(
             place for trial in chosen[method] if (place := _place(trial, grid))
         ).items():
@@ -240,7 +242,7 @@ def tuning_plots(comparison: Comparison) -> Iterator[Plot]:
     bar.ax.spines[:].set_visible(False)
     caption = (
         f"How far {comparison.study.select} falls short of each seed's best, on average, with "
-        "other settings at their best; pale is good, and white has no result. Numbers count how "
+        "other settings at their best; pale is good, and grey has no result. Numbers count how "
         "often a cell was chosen."
     )
     yield Plot("tuning", figure, caption)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from defcvr.reports.report import Report
 
 # A run is written after its training, so the machine's load and the console's output would
-# describe other jobs; and collecting them is most of what a run costs.
+# describe other jobs. Neither they nor the environment are collected, which keeps runs cheap.
 _LEAN: dict[str, Any] = {
     "console": "off",
     "disable_code": True,
@@ -29,6 +29,8 @@ _LEAN: dict[str, Any] = {
     "x_save_requirements": False,
 }
 _NO_UPLOAD = ("offline", "dryrun", "disabled")
+_UPLOAD_SECONDS = 120
+"""Without a limit, a lost connection would stop a sweep for good."""
 
 
 @dataclass
@@ -65,8 +67,8 @@ def log_job(
     config: Mapping[str, Any],
     curves: Sequence[Mapping[str, float]],
     group: str | None = None,
-) -> None:
-    """Logs a finished job as one run, whose files go to `folder/wandb`.
+) -> str | None:
+    """Logs a finished job as one run in `folder/wandb`, and returns its address if it is online.
 
     Args:
         config: The job's whole configuration, in plain values that may be nested.
@@ -83,12 +85,13 @@ def log_job(
             run.log(dict(epoch))
         # Last, so that the kept epoch's scores replace the final epoch's.
         run.summary.update({"error": record.error} if record.error else record.metrics)
+        return _address(settings, run)
 
 
 def log_study(
     settings: WandbSettings, report: "Report", folder: Path, group: str | None = None
-) -> None:
-    """Logs a report's tables and figures as one run, in `group` or else under the folder's name."""
+) -> str | None:
+    """Likewise logs a report's tables and figures. The group is by default the folder's name."""
     study = report.study
     config = _flat({"study": study.name, "select": study.select})
     group = group or folder.resolve().name
@@ -106,6 +109,11 @@ def log_study(
         for path in report.figures:
             content[f"study/{path.stem}"] = wandb.Image(str(path))
         run.log(content)
+        return _address(settings, run)
+
+
+def _address(settings: WandbSettings, run: Any) -> str | None:
+    return run.url if _mode(settings) == "online" else None
 
 
 def _mode(settings: WandbSettings) -> str:
@@ -138,7 +146,7 @@ def _run_settings(wandb: Any, settings: WandbSettings) -> Any:
     given = {"project": settings.project, "entity": settings.entity, "run_tags": settings.tags}
     # What is not given is left to W&B's own settings, such as WANDB_ENTITY.
     given = {name: value for name, value in given.items() if value}
-    return wandb.Settings(mode=_mode(settings), **given, **_LEAN)
+    return wandb.Settings(mode=_mode(settings), finish_timeout=_UPLOAD_SECONDS, **given, **_LEAN)
 
 
 @contextmanager
