@@ -1,5 +1,6 @@
 """Writes that either finish or leave no trace."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -46,6 +47,11 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def fingerprint(*values: Any) -> str:
+    """A short name for settings, the same in every process. Their `repr` must be stable."""
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
 
 
 def cache_folder() -> Path:

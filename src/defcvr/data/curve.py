@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from defcvr.data.table import Clock, Floats
+from defcvr.data.table import Clock, Floats, Table
 from defcvr.errors import DefcvrError
 
 _KNOTS = 128
@@ -30,6 +31,28 @@ class DelayCurve:
 
     def arrived(self, elapsed: ArrayLike) -> Floats:
         return np.interp(elapsed, self.times, self.shares)  # type: ignore[arg-type]
+
+    def rate(self, table: Table) -> float:
+        """The share of the population that converts in the end, going by the table's rows."""
+        weight = table.population_weight()
+        seen = np.average(table.converted, weights=weight)
+        return float(seen / np.average(self.arrived(table.elapsed), weights=weight))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "DelayCurve":
+        clock = Clock(
+            math.inf if stored["window"] is None else stored["window"], stored["resolution"]
+        )
+        return cls(clock, tuple(stored["times"]), tuple(stored["shares"]), stored["follow_up"])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "window": None if math.isinf(self.clock.window) else self.clock.window,
+            "resolution": self.clock.resolution,
+            "times": self.times,
+            "shares": self.shares,
+            "follow_up": self.follow_up,
+        }
 
     def quantile(self, share: ArrayLike) -> Floats:
         return np.interp(share, self.shares, self.times)  # type: ignore[arg-type]

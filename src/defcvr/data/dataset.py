@@ -81,6 +81,8 @@ class Source(Settings, ABC):
     """The settings of a `dataset=` option."""
 
     prefix: ClassVar[str] = "dataset."
+    credit: ClassVar[str] = ""
+    """Whose data this is, or that it is synthetic; reports print it."""
     name: str = ""
 
     @abstractmethod

@@ -71,6 +71,10 @@ class Attribute:
     def size(self) -> int:
         return max(self.codes) + 1
 
+    @cached_property
+    def lookup(self) -> Codes:
+        return np.array(self.codes, np.int32)
+
 
 @dataclass(frozen=True)
 class Encoder:
@@ -98,7 +102,7 @@ class Encoder:
         """The codes of the input fields, followed by those of the side features."""
         if not self.attributes:
             return codes
-        side = [np.array(f.codes, np.int32)[codes[:, f.of]] for f in self.attributes]
+        side = [f.lookup[codes[:, f.of]] for f in self.attributes]
         return np.column_stack([codes, *side])
 
     def without_attributes(self) -> "Encoder":
@@ -111,7 +115,7 @@ class Encoder:
             else {"name": f.name, "values": f.values, "rare": f.rare}
             for f in self.inputs
         ]
-        attributes = [vars(f) for f in self.attributes]
+        attributes = [{"name": f.name, "of": f.of, "codes": f.codes} for f in self.attributes]
         return {"inputs": inputs, "attributes": attributes, "cross_bits": self.cross_bits}
 
     @classmethod

@@ -1,0 +1,2 @@
+_target_: defcvr.backbones.FFM
+dim: 4

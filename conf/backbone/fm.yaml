@@ -1,0 +1,2 @@
+_target_: defcvr.backbones.FM
+dim: 8

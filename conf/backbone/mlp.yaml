@@ -1,0 +1,3 @@
+_target_: defcvr.backbones.MLP
+dim: 4
+hidden: [8]

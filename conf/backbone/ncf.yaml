@@ -1,0 +1,3 @@
+_target_: defcvr.backbones.NCF
+dim: 4
+hidden: [8]

@@ -1,0 +1,2 @@
+_target_: defcvr.delays.Exponential
+features: true

@@ -1,0 +1,2 @@
+_target_: defcvr.delays.LogNormal
+features: true

@@ -1,0 +1,3 @@
+_target_: defcvr.delays.NoDeF
+kernels: 16
+features: true

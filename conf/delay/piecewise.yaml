@@ -1,0 +1,3 @@
+_target_: defcvr.delays.Piecewise
+bins: 64
+features: true

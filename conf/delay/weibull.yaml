@@ -1,0 +1,2 @@
+_target_: defcvr.delays.Weibull
+features: true

@@ -1,0 +1,3 @@
+_target_: defcvr.delays.WeibullMixture
+components: 3
+features: true

@@ -1,0 +1,6 @@
+# @package _global_
+# Joint learning aimed at the mean squared error of the DR risk (Dai et al. 2022).
+defaults:
+  - override /backbone: mf
+  - override /delay: none
+  - override /selection: drmse

@@ -1,0 +1,6 @@
+# @package _global_
+# The delayed feedback model (Chapelle 2014).
+defaults:
+  - override /backbone: logreg
+  - override /delay: exponential
+  - override /selection: none

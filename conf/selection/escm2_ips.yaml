@@ -1,0 +1,5 @@
+_target_: defcvr.selection.ESCM2
+floor: 0.01 # as a share of the mean propensity
+estimator: ips
+joint_weight: 0.5
+risk_weight: 0.5

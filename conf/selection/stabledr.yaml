@@ -1,0 +1,3 @@
+_target_: defcvr.selection.StableDR
+floor: 0.01 # as a share of the mean propensity
+balance: 10.0

@@ -1,0 +1,78 @@
+"""The contract of a backbone."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from defcvr.errors import NotApplicableError
+from defcvr.stacking import Embedding, Linear, Setup
+from defcvr.trial import Trial
+
+_DELAY_PRECISION = 50.0
+
+
+class Backbone(nn.Module, ABC):
+    """Maps codes `(rows, fields)` to logits `(rows, trials)`.
+
+    A subclass takes a `Setup`, then its settings by keyword, and makes its parameters with
+    `setup.parameter` or the layers of `defcvr.stacking`.
+
+    Attributes:
+        linear: The intercept and the biases, if it has them.
+        factors: The embeddings, if it has any; ESMM shares them with its click head.
+        side_features: Whether it takes the side features of ratings.
+        lr: The default learning rate.
+        precision: The default weight decay is this over the number of rows, which amounts to a
+            normal prior of variance `1 / precision` on each bias.
+        factor_penalty: The default for the setting of that name.
+    """
+
+    linear: Linear | None
+    factors: Embedding | None
+    side_features: ClassVar[bool] = True
+    lr: ClassVar[float] = 0.05
+    precision: ClassVar[float] = 10.0
+    factor_penalty: ClassVar[float] = 5.0
+
+    def __init__(self, setup: Setup, *, biases: bool = True) -> None:
+        super().__init__()
+        self.linear = Linear(setup) if biases else None
+        self.factors = None
+
+    @abstractmethod
+    def forward(self, codes: Tensor) -> Tensor: ...
+
+    def additive(self, codes: Tensor) -> Tensor | float:
+        """The intercept plus the biases."""
+        return 0.0 if self.linear is None else self.linear(codes)
+
+    def start_at(self, rate: float) -> "Backbone":
+        """Sets the intercept, so that training need not spend steps on finding the base rate."""
+        if self.linear is not None:
+            rate = min(max(rate, 1e-6), 0.99)
+            self.linear.intercept.data.fill_(math.log(rate / (1 - rate)))
+        return self
+
+    @classmethod
+    def complete(cls, trial: Trial, rows: int) -> Trial:
+        """The trial, with defaults for what it leaves open."""
+        decay = cls.precision / rows if trial.weight_decay is None else trial.weight_decay
+        defaults = {
+            "lr": cls.lr,
+            "weight_decay": decay,
+            "factor_penalty": cls.factor_penalty,
+            "delay_weight_decay": _DELAY_PRECISION / rows,
+            "imputation_weight_decay": decay,
+        }
+        return replace(trial, **{k: v for k, v in defaults.items() if getattr(trial, k) is None})  # type: ignore[arg-type]
+
+
+def require_two_fields(setup: Setup, name: str, instead: str) -> None:
+    if (count := len(setup.encoder.sizes)) != 2:
+        raise NotApplicableError(
+            f"{name} needs exactly two fields, a user and an item, and this data has {count}. "
+            f"Use backbone={instead}, which takes any number."
+        )

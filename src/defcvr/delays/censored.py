@@ -1,0 +1,89 @@
+"""The likelihood of what was observed, for any distribution of the delay (Chapelle 2014)."""
+
+import math
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from defcvr.delays.base import Delay
+from defcvr.stacking import Batch, Linear, Setup
+
+_TINY = torch.finfo(torch.float32).tiny
+_COARSE = 1e-3
+"""Below this share of the median delay, a tick is too short to subtract survivals across."""
+
+
+def log_complement(log_share: Tensor) -> Tensor:
+    """`log(1 - exp(log_share))`. Only a share that has rounded to 1 meets the bound."""
+    return torch.log(-torch.expm1(log_share.clamp(max=-(_TINY**0.5))))
+
+
+class Censored(Delay, ABC):
+    """A converted row has likelihood `p f(delay)`; any other, `1 - p + p S(elapsed)`.
+
+    A subclass gives `log f` and `log S`. This class cuts the distribution off at the window and
+    allows for delays that are recorded only to the day. Times reach the subclass in units of the
+    median delay, so that parameters near 0 are a fair start whatever the log's pace.
+
+    Args:
+        outputs: How many parameters the distribution has. Each is linear in the fields.
+        features: Whether they depend on the fields at all.
+    """
+
+    def __init__(self, setup: Setup, outputs: int = 1, *, features: bool = True) -> None:
+        super().__init__(setup)
+        setup = setup.penalised_by("delay_weight_decay")
+        self.unit = float(self.curve.quantile(0.5))
+        self.head = Linear(setup, outputs) if features else None
+        self.intercept = self.head.intercept if self.head else setup.parameter(outputs, penalty=0)
+
+    @abstractmethod
+    def log_survival(self, outputs: Tensor, time: Tensor) -> Tensor:
+        """`log P(delay > time)`, from outputs `(rows, outputs, trials)` and `time > 0` `(rows, 1)`."""
+
+    @abstractmethod
+    def log_density(self, outputs: Tensor, time: Tensor) -> Tensor:
+        """The log density at `time`, with the shapes of `log_survival`."""
+
+    def outputs(self, codes: Tensor) -> Tensor:
+        return self.head(codes) if self.head else self.intercept[None]
+
+    def loss(self, logit: Tensor, batch: Batch) -> Tensor:
+        outputs = self.outputs(batch.codes)
+        logit = logit + self.drift(batch.elapsed)
+        late = logit + self._log_evidence(outputs, batch.converted, batch.delay, batch.elapsed)
+        # log(1 - p + p S) = softplus(logit + log S) - softplus(logit)
+        return softplus(logit) - torch.where(batch.converted, late, softplus(late))
+
+    def arrived(self, codes: Tensor, elapsed: Tensor) -> Tensor:
+        waiting = torch.zeros_like(elapsed, dtype=torch.bool)
+        log_pending = self._log_evidence(self.outputs(codes), waiting, elapsed, elapsed)
+        return torch.where(elapsed > 0, -torch.expm1(log_pending), 0.0)
+
+    def _log_evidence(
+        self, outputs: Tensor, converted: Tensor, delay: Tensor, elapsed: Tensor
+    ) -> Tensor:
+        """Given a conversion within the window: the log chance of the delay, or of none yet."""
+        clock, unit = self.clock, self.unit
+        tick = clock.resolution / unit
+        # A settled row's value is replaced below. Its time only has to keep the gradient finite.
+        settled = ~converted & (elapsed >= clock.maturity)
+        time = torch.where(converted, delay, elapsed).masked_fill(settled, 0) / unit
+        started = time > 0
+        log_survival = self.log_survival(outputs, torch.where(started, time, 1.0))
+        if tick > _COARSE:
+            log_survival = log_survival * started
+            log_after = self.log_survival(outputs, time + tick)
+            log_seen = log_survival + log_complement(log_after - log_survival)
+        else:
+            middle = (time + tick / 2).clamp(min=1e-6)
+            log_seen = self.log_density(outputs, middle) - math.log(unit)
+        if math.isinf(clock.maturity):
+            evidence = torch.where(converted, log_seen, log_survival)
+        else:
+            log_beyond = self.log_survival(outputs, torch.full_like(time, clock.maturity / unit))
+            log_pending = log_survival + log_complement(log_beyond - log_survival)
+            evidence = torch.where(converted, log_seen, log_pending) - log_complement(log_beyond)
+        return evidence.masked_fill(settled, -math.inf) if settled.any() else evidence

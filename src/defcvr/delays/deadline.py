@@ -1,0 +1,153 @@
+"""The counterfactual deadline: learning about delays by pretending that the log ended earlier."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from defcvr.data.curve import DelayCurve
+from defcvr.data.encoder import Encoder, Numeric
+from defcvr.data.table import Flags, Floats, Index, Table
+from defcvr.errors import NotApplicableError
+from defcvr.progress import progress
+
+_MOST_ROWS = 300_000
+"""A weight model learns from a sample of at most this size."""
+_CHUNK = 500_000
+_PAPER = {
+    "objective": "binary",
+    "num_leaves": 63,
+    "max_depth": 6,
+    "lambda_l1": 0.01,
+    "lambda_l2": 3,
+    "min_data_in_leaf": 100,
+    "min_sum_hessian_in_leaf": 5,
+}
+
+
+def choose_deadline(curve: DelayCurve, elapsed: Floats) -> float:
+    """The shortest deadline whose weights would be about as right as any deadline's.
+
+    With deadline `t`, the weight model learns `F(e) / F(e + t)` in place of `F(e)`, and only for
+    `e` up to the log's span less `t`. A short deadline errs in the first way, a long one in the
+    second; the delay curve says by how much.
+    """
+    span = float(elapsed.max())
+    sample = np.quantile(elapsed[:: max(len(elapsed) // 100_000, 1)], np.linspace(0, 1, 201))
+    candidates = np.linspace(0, min(0.8 * span, curve.clock.maturity), 41)[1:, None]
+    if tick := curve.clock.resolution:
+        candidates = np.ceil(candidates / tick - 1e-6) * tick
+    known = np.minimum(sample, span - candidates)
+    learned = curve.arrived(known) / np.maximum(curve.arrived(known + candidates), 1e-9)
+    learned[:, sample >= curve.clock.maturity] = 1
+    error = np.abs(learned - curve.arrived(sample)).mean(axis=1)
+    return float(candidates[np.argmax(error <= error.min() + 1e-3), 0])
+
+
+@dataclass(frozen=True)
+class Replay:
+    """The log as it would have looked `deadline` days before its cut-off.
+
+    Attributes:
+        kept: The rows that had been clicked by then.
+        missed: Of those, the rows that have converted since.
+    """
+
+    table: Table
+    deadline: float
+    kept: Flags
+    missed: Flags
+
+    @classmethod
+    def of(cls, table: Table, curve: DelayCurve, deadline: float | None) -> "Replay":
+        settled = bool((table.elapsed >= curve.clock.maturity).all())
+        deadline = deadline or (0.0 if settled else choose_deadline(curve, table.elapsed))
+        half_tick = curve.clock.resolution / 2
+        kept = table.elapsed > deadline + half_tick
+        if not (kept & table.converted).any():
+            raise NotApplicableError(
+                f"No converted row is older than the deadline of {deadline:g} days; the log spans "
+                f"{table.elapsed.max():g}. Set a shorter delay.deadline, or use method=auto."
+            )
+        missed = kept & (table.delay + half_tick >= table.elapsed - deadline)
+        return cls(table, deadline, kept, missed)
+
+
+@dataclass(frozen=True)
+class WeightModels:
+    """The two LightGBM models of Yasui et al. (2020).
+
+    Attributes:
+        trees: For the positives' model and the negatives'. None stops each on held-out rows.
+    """
+
+    encoder: Encoder
+    curve: DelayCurve
+    learning_rate: float
+    trees: list[int] | None
+
+    def arrived(self, replay: Replay) -> Floats:
+        """For converted rows, the chance that a conversion has come by now; 1 for the others."""
+        converted = replay.table.converted
+        return self._estimate(replay, replay.kept & converted, converted, 0)
+
+    def truly_negative(self, replay: Replay) -> Floats:
+        """For unconverted rows, the chance that no conversion will come; 1 for the others."""
+        waiting = ~replay.table.converted
+        return self._estimate(replay, (replay.kept & waiting) | replay.missed, waiting, 1)
+
+    def _estimate(self, replay: Replay, learn: Flags, apply: Flags, which: int) -> Floats:
+        """Learns at the pretended elapsed time whether a label was right; predicts at the real one."""
+        import lightgbm
+
+        table, maturity = replay.table, self.curve.clock.maturity
+        result = np.ones(len(table), np.float32)
+        rows = np.flatnonzero(learn & (table.elapsed - replay.deadline < maturity))
+        rows = np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]
+        if not replay.missed[rows].any():
+            return result
+        weight = table.population_weight()
+        categorical = [
+            place
+            for place, field in enumerate((*self.encoder.inputs, *self.encoder.attributes))
+            if not isinstance(field, Numeric) and field.size <= 256
+        ]
+
+        def dataset(part: Index) -> lightgbm.Dataset:
+            return lightgbm.Dataset(
+                _inputs(table, part, replay.deadline),
+                ~replay.missed[part],
+                weight=None if weight is None else weight[part] / weight[rows].mean(),
+                categorical_feature=categorical,
+            )
+
+        settings = _PAPER | {
+            "learning_rate": self.learning_rate,
+            "num_threads": torch.get_num_threads(),
+            "deterministic": True,
+            "force_col_wise": True,
+            "verbose": -1,
+        }
+        with progress("Fitting a weight model"):
+            if self.trees or len(rows) < 50:
+                model = lightgbm.train(settings, dataset(rows), (self.trees or [50, 50])[which])
+            else:
+                held, rest = np.split(rows, [len(rows) // 5])
+                stop = lightgbm.early_stopping(10, verbose=False)
+                model = lightgbm.train(
+                    settings, dataset(rest), 300, [dataset(held)], callbacks=[stop]
+                )
+        open_rows = np.flatnonzero(apply & (table.elapsed < maturity))
+        with progress("Weighting rows", len(open_rows)) as advance:
+            for start in range(0, len(open_rows), _CHUNK):
+                part = open_rows[start : start + _CHUNK]
+                threads = settings["num_threads"]
+                result[part] = model.predict(_inputs(table, part, 0.0), num_threads=threads)
+                advance(len(part))
+        return result
+
+
+def _inputs(table: Table, rows: Index, earlier: float) -> Floats:
+    """The codes, the elapsed time, and its hour of the day."""
+    elapsed = table.elapsed[rows] - np.float32(earlier)
+    return np.column_stack([table.codes(rows).astype(np.float32), elapsed, elapsed % 1 * 24 // 1])

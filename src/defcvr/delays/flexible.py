@@ -1,0 +1,101 @@
+"""Distributions of the delay that can take any shape: several peaks, daily or weekly cycles."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid, pad
+
+from defcvr.delays.censored import Censored
+from defcvr.settings import Count
+from defcvr.stacking import Setup
+
+
+class Piecewise(Censored):
+    """A hazard that is constant within each bin; the last bin has no end.
+
+    The output multiplies the hazard of all bins alike. Bin edges are quantiles of the delay
+    together with evenly spaced times. Past the log's follow-up, nothing tells a late conversion
+    from none, so the bins there keep the exponential tail of the delay curve.
+    """
+
+    edges: Tensor
+    start: Tensor
+    learned: Tensor
+
+    def __init__(self, setup: Setup, *, bins: Count, features: bool) -> None:
+        super().__init__(setup, 1, features=features)
+        curve, tick = self.curve, self.clock.resolution
+        reach = min(curve.follow_up, float(curve.quantile(0.999)))
+        shares = np.linspace(0, 1, bins // 2, endpoint=False)
+        edges = np.append(curve.quantile(shares), np.linspace(0, reach, bins - bins // 2, False))
+        edges = edges[edges < reach]
+        if curve.follow_up < self.clock.maturity:
+            edges = np.append(edges, np.linspace(reach, curve.times[-1], 4, endpoint=False))
+        edges = np.unique(np.floor(edges / tick + 1e-6) * tick if tick else edges)
+        edges = edges[np.append(True, np.diff(edges) > 1e-4 * self.unit)]
+        # The start is the curve itself. With a window, only the shape before it matters, so the
+        # share that is left beyond it is a free choice.
+        ends = np.append(edges, curve.times[-1])
+        inside = 1 - 1e-4 if math.isinf(self.clock.maturity) else 0.95
+        cumulative = -np.log1p(-inside * curve.arrived(ends))
+        hazard = np.diff(cumulative) / np.diff(ends) * self.unit
+        buffers = {
+            "edges": edges / self.unit,
+            "start": np.log(np.maximum(hazard, 1e-3 * hazard.mean()))[:, None],
+            "learned": (edges < reach)[:, None],
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
+        # A light penalty holds a bin with few conversions near its start.
+        self.shift = setup.penalised_by("delay_weight_decay").parameter(len(edges), penalty=0.02)
+        self.intercept.requires_grad_(bool(self.learned.all()))
+
+    def log_survival(self, outputs: Tensor, time: Tensor) -> Tensor:
+        hazard, place = self._log_hazard().exp(), self._bin(time)
+        before = pad((hazard[:-1] * self.edges.diff()[:, None]).cumsum(0), (0, 0, 1, 0))
+        within = time - self.edges[place, None]
+        cumulative = before.index_select(0, place) + hazard.index_select(0, place) * within
+        return -cumulative * outputs.squeeze(1).exp()
+
+    def log_density(self, outputs: Tensor, time: Tensor) -> Tensor:
+        log_hazard = self._log_hazard().index_select(0, self._bin(time)) + outputs.squeeze(1)
+        return log_hazard + self.log_survival(outputs, time)
+
+    def _log_hazard(self) -> Tensor:
+        return self.start + self.shift * self.learned
+
+    def _bin(self, time: Tensor) -> Tensor:
+        return torch.bucketize(time[:, 0], self.edges[1:], right=True)
+
+
+class NoDeF(Censored):
+    """A hazard that is a sum of Gaussian kernels, each weighted by the fields (Yoshikawa & Imai).
+
+    The kernels alone would leave some conversions pending forever, so a constant hazard, the last
+    output, is added: `sigmoid(logit)` is then the eventual CVR.
+    """
+
+    centres: Tensor
+
+    def __init__(self, setup: Setup, *, kernels: Count, features: bool) -> None:
+        super().__init__(setup, kernels + 1, features=features)
+        reach = min(self.curve.follow_up, float(self.curve.quantile(0.99))) / self.unit
+        self.bandwidth = reach / max(kernels - 1, 1) / 2
+        centres = torch.linspace(0, reach, kernels)[:, None]
+        self.register_buffer("centres", centres, persistent=False)
+        self.intercept.data -= 1
+
+    def log_survival(self, outputs: Tensor, time: Tensor) -> Tensor:
+        normal, width = torch.special.ndtr, self.bandwidth
+        mass = normal((time[:, None] - self.centres) / width) - normal(-self.centres / width)
+        kernels = (outputs[:, :-1].sigmoid() * mass).sum(1) * math.sqrt(2 * math.pi)
+        return -kernels - outputs[:, -1].exp() * time
+
+    def log_density(self, outputs: Tensor, time: Tensor) -> Tensor:
+        # A kernel's height is in units of 1 / bandwidth, so that it can follow a narrow peak.
+        distance = ((time[:, None] - self.centres) / self.bandwidth).square() / 2
+        log_kernels = (logsigmoid(outputs[:, :-1]) - distance).logsumexp(1)
+        log_hazard = torch.logaddexp(log_kernels - math.log(self.bandwidth), outputs[:, -1])
+        return log_hazard + self.log_survival(outputs, time)

@@ -1,0 +1,183 @@
+"""Training a stack of trials."""
+
+import logging
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
+
+from defcvr.backbones import Backbone
+from defcvr.data.dataset import Dataset
+from defcvr.delays import Censored
+from defcvr.errors import DefcvrError
+from defcvr.files import fingerprint
+from defcvr.memory import available_memory, require_memory
+from defcvr.methods.base import Method
+from defcvr.methods.datamodule import CVRDataModule
+from defcvr.methods.monitor import Monitor
+from defcvr.methods.result import Fit
+from defcvr.model import Model, Network
+from defcvr.progress import progress
+from defcvr.recipe import Recipe, Training
+from defcvr.stacking import Setup, floats_per_row
+from defcvr.trial import Trial
+
+_STACK_BYTES = 1.5e9
+"""A larger stack is no faster per trial, and several may be training side by side."""
+
+
+def fit(
+    recipe: Recipe,
+    data: Dataset,
+    trials: Sequence[Trial],
+    training: Training | None = None,
+    seed: int = 0,
+    checkpoints: Path | None = None,
+) -> list[Fit]:
+    """Trains every trial, each to its own stop, and returns their results in order.
+
+    Args:
+        seed: Draws the batches, which the trials share.
+        checkpoints: A folder of this data's own, from which an interrupted fit continues.
+    """
+    started = time.perf_counter()
+    run = partial(_run, seed=seed, checkpoints=checkpoints)
+    fits = recipe.schedule.resolve(Method).plan(recipe, data, trials, training or Training(), run)
+    seconds = (time.perf_counter() - started) / len(fits)
+    return [replace(one, facts=one.facts | {"time/fit_s": seconds}) for one in fits]
+
+
+def build(
+    recipe: Recipe, data: Dataset, trials: Sequence[Trial], training: Training, hollow: bool = False
+) -> Method:
+    """The untrained module."""
+    kind, rows = recipe.backbone.resolve(Backbone), len(data.train)
+    stack = Setup(
+        data.encoder if kind.side_features else data.encoder.without_attributes(),
+        data.curve,
+        [kind.complete(trial, rows) for trial in trials],
+        recipe.backbone,
+        # DDP averages dense gradients only.
+        None if training.distributed else training.batch_size_for(rows),
+        hollow,
+    )
+    return recipe.schedule.build(Method, stack, recipe)
+
+
+def _run(
+    recipe: Recipe,
+    data: Dataset,
+    trials: Sequence[Trial],
+    training: Training,
+    *,
+    seed: int,
+    checkpoints: Path | None,
+) -> list[Fit]:
+    """Splits the trials into stacks that fit in memory."""
+    each = _bytes_per_trial(recipe, data, training)
+    require_memory(
+        each + 40 * len(data.train),
+        f"Training {recipe.name} with these settings",
+        "Lower backbone.dim, dataset.hash_bits or trainer.batch_size, or raise dataset.min_count.",
+    )
+    room = _STACK_BYTES if training.distributed else min(_STACK_BYTES, available_memory() / 2)
+    size, fits = max(int(room // each), 1), []
+    for start in range(0, len(trials), size):
+        stack = trials[start : start + size]
+        name = fingerprint(recipe, stack, training, seed, len(data.train))
+        checkpoint = checkpoints and checkpoints / f"{name}.ckpt"
+        fits += _train(
+            build(recipe, data, stack, training), recipe, data, training, seed, checkpoint
+        )
+    return fits
+
+
+def _bytes_per_trial(recipe: Recipe, data: Dataset, training: Training) -> float:
+    method = build(recipe, data, [Trial()], training, hollow=True)
+    weights = sum(parameter.numel() for parameter in method.parameters())
+    rows = min(training.batch_size_for(len(data.train)), len(data.train))
+    # Weights, their gradient and its copy, Adam's two moments, the best weights and the result.
+    return 4 * (7 * weights + rows * (5 * floats_per_row(method) + 40))
+
+
+def _train(
+    method: Method,
+    recipe: Recipe,
+    data: Dataset,
+    training: Training,
+    seed: int,
+    checkpoint: Path | None,
+) -> list[Fit]:
+    module = CVRDataModule(data, method.prepare(data), training, seed, method.samples_unobserved)
+    delay = recipe.delay if isinstance(method.delay, Censored) else None
+    served = {
+        name: values
+        for name, values in Network(method.backbone, method.delay).named_parameters()
+        if delay or name.startswith("backbone.")
+    }
+    with _quiet(), progress(f"Training {recipe.name}", module.steps) as advance:
+        monitor = Monitor(method, dict(served), module, training, checkpoint, advance)
+        _trainer(training, monitor).fit(method, datamodule=module)
+    facts = method.delay.facts | method.selection.facts
+    fits = []
+    for number, (trial, state) in enumerate(zip(method.stack.trials, monitor.trials, strict=True)):
+        if state.error:
+            fits.append(Fit(trial, state.error, curves=state.curves))
+            continue
+        weights = {name: best[..., [number]].numpy() for name, best in monitor.best.items()}
+        model = Model(method.stack.encoder, data.curve, recipe.backbone, delay, weights)
+        own = {"train/epochs": len(state.curves), "train/best_epoch": state.best_epoch}
+        fits.append(Fit(trial, model, facts | own | {"val/log_loss": state.score}, state.curves))
+    return fits
+
+
+def _trainer(training: Training, monitor: Monitor) -> Trainer:
+    if training.accelerator == "gpu" and torch.cuda.device_count() < training.devices:
+        raise DefcvrError(
+            f"The trainer asks for {training.devices} GPU(s), and torch finds "
+            f"{torch.cuda.device_count()}. Use trainer=cpu, or install a CUDA build of torch."
+        )
+    return Trainer(
+        accelerator=training.accelerator,
+        devices=training.devices,
+        num_nodes=training.num_nodes,
+        strategy=DDPStrategy(find_unused_parameters=True) if training.distributed else "auto",
+        # A lone process must not take a surrounding cluster job's tasks for its peers.
+        plugins=None if training.distributed else LightningEnvironment(),
+        max_epochs=-1,
+        callbacks=monitor,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+    )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Silences Lightning's banners, and rounds subnormal floats to 0.
+
+    Weight decay drives unused weights towards 0, where subnormal arithmetic is many times slower.
+    """
+    names = "pytorch_lightning", "lightning_fabric"
+    levels = {logger: logger.level for logger in map(logging.getLogger, names)}
+    for logger in levels:
+        logger.setLevel(logging.ERROR)
+    torch.set_flush_denormal(True)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        for logger, level in levels.items():
+            logger.setLevel(level)

@@ -1,0 +1,58 @@
+"""The YAML presets, read without Hydra, for the Python API and for studies."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from defcvr.errors import DefcvrError, suggest
+from defcvr.recipe import PARTS, Recipe
+from defcvr.trial import Trial
+
+_PACKAGE = Path(__file__).parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+"""A wheel holds the configs inside the package; a checkout, at its root."""
+TRIAL_KEYS = tuple(field.name for field in fields(Trial))
+
+
+def options(group: str, folders: Sequence[Path] = ()) -> dict[str, Path]:
+    """A config group's files by name. The user's `folders` win over the built-in ones."""
+    return {f.stem: f for root in (CONF, *folders) for f in sorted((root / group).glob("*.yaml"))}
+
+
+def read(group: str, name: str, folders: Sequence[Path] = ()) -> dict[str, Any]:
+    known = options(group, folders)
+    if name not in known:
+        raise DefcvrError(f"There is no {group} '{name}'. {suggest(name, known)}")
+    return OmegaConf.to_container(OmegaConf.load(known[name]))  # type: ignore[return-value]
+
+
+def compose(
+    method: str, overrides: Mapping[str, Any] | None = None, folders: Sequence[Path] = ()
+) -> dict[str, Any]:
+    """A method's preset with its parts filled in, as the command line composes it.
+
+    An override is a part's option (`"backbone": "fm"`) or a dotted key (`"backbone.dim": 8`).
+    """
+    overrides = dict(overrides or {})
+    preset = read("method", method, folders)
+    chosen = {"backbone": "logreg", "delay": "none", "selection": "none"}
+    for entry in preset.pop("defaults", []):
+        if entry != "_self_":
+            chosen |= {key.removeprefix("override /"): name for key, name in entry.items()}
+    parts = {part: read(part, overrides.pop(part, chosen[part]), folders) for part in PARTS}
+    config = OmegaConf.merge(parts, {"method": {"name": method}}, preset)
+    assert isinstance(config, DictConfig)
+    for key, value in overrides.items():
+        OmegaConf.update(config, key, value)
+    return OmegaConf.to_container(config, resolve=True)  # type: ignore[return-value]
+
+
+def load(method: str, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    return Recipe.of(compose(method, overrides))
+
+
+def trial_of(config: Mapping[str, Any]) -> Trial:
+    return Trial(**{key: config[key] for key in TRIAL_KEYS if key in config})

@@ -1,0 +1,63 @@
+"""What to train and how: plain values, which need neither torch nor Hydra."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from defcvr.parts import Part
+from defcvr.settings import Count, NonNegative, Settings, one_of
+
+PARTS = ("backbone", "delay", "selection")
+
+
+@dataclass
+class Training(Settings):
+    """The `trainer` group.
+
+    Attributes:
+        batch_size: By default it grows with the square root of the number of rows.
+        stopping: `validation` halves a trial's learning rate after each epoch that does not
+            improve its validation score by `tolerance` (relative), stops after `patience` such
+            epochs in a row, and keeps the best weights. `paper` stops after five epochs that cut
+            the training loss by less than 1e-5 (relative). `none` runs to `max_epochs`.
+        epoch_rows: A longer pass over the data counts as several epochs.
+        checkpoint_seconds: The least time between checkpoints.
+    """
+
+    prefix: ClassVar[str] = "trainer."
+    batch_size: Count | None = None
+    max_epochs: Count = 200
+    stopping: Annotated[str, one_of("validation", "paper", "none")] = "validation"
+    patience: Count = 3
+    tolerance: NonNegative = 1e-4
+    epoch_rows: Count = 2_000_000
+    checkpoint_seconds: NonNegative = 20.0
+    accelerator: Annotated[str, one_of("cpu", "gpu")] = "cpu"
+    devices: Count = 1
+    num_nodes: Count = 1
+
+    @property
+    def distributed(self) -> bool:
+        return self.devices * self.num_nodes > 1
+
+    def batch_size_for(self, rows: int) -> int:
+        return self.batch_size or max(min(round(14 * math.sqrt(rows)), rows // 6, 32_768), 1)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A method: a training schedule and its three parts."""
+
+    name: str
+    schedule: Part
+    backbone: Part
+    delay: Part
+    selection: Part
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> "Recipe":
+        """From a composed config, with its `method`, `backbone`, `delay` and `selection`."""
+        method = {"_target_": "defcvr.methods.Method", **config["method"]}
+        name = method.pop("name", "custom")
+        return cls(name, Part.of("method", method), *(Part.of(p, config[p]) for p in PARTS))

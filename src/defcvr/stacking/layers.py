@@ -1,0 +1,140 @@
+"""Layers with a trial axis."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from itertools import pairwise as consecutive
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from defcvr.data.encoder import FIRST
+from defcvr.stacking.setup import Setup
+
+
+class Embedding(nn.Module):
+    """One table for all fields: codes `(rows, fields)` to `(fields, rows, *shape, trials)`.
+
+    Args:
+        sizes: The fields' sizes, if the codes are not those of `setup.encoder`.
+        per_row: Lookups for each row, if not one for each field.
+    """
+
+    offsets: Tensor
+
+    def __init__(
+        self,
+        setup: Setup,
+        *shape: int,
+        std: float = 0.0,
+        penalty: float = 1.0,
+        factor: bool = False,
+        sizes: Sequence[int] | None = None,
+        per_row: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.sizes = tuple(sizes or setup.encoder.sizes)
+        self.per_row = per_row or len(self.sizes)
+        *starts, total = accumulate(self.sizes, initial=0)
+        self.weight = setup.parameter(total, *shape, std=std, penalty=penalty, factor=factor)
+        self.register_buffer("offsets", torch.tensor(starts)[:, None], persistent=False)
+        # Sparse updates cost several times more per row touched, but nothing for the other rows.
+        self.sparse = setup.lookups is not None and total > 8 * setup.lookups * self.per_row
+        for start in starts:  # A code that training never meets must stay neutral.
+            self.weight.data[start : start + FIRST] = 0
+
+    def forward(self, codes: Tensor) -> Tensor:
+        index = codes.T[: len(self.sizes)] + self.offsets  # Any further fields are side features.
+        if not torch.is_grad_enabled():
+            found = _gather(self.weight, index.flatten())
+        else:
+            found = _Lookup.apply(self.weight, index.flatten(), self.sparse)
+        return found.reshape(*index.shape, *self.weight.shape[1:])
+
+
+def _gather(weight: Tensor, index: Tensor) -> Tensor:
+    # Torch's one-dimensional kernels are several times faster, hence the squeeze.
+    return weight.flatten(1).squeeze(1).index_select(0, index)
+
+
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, weight: Tensor, index: Tensor, sparse: bool) -> Tensor:
+        context.index, context.shape, context.sparse = index, weight.shape, sparse
+        return _gather(weight, index)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        index, shape = context.index, context.shape
+        if context.sparse:
+            rows = gradient.reshape(-1, *shape[1:])
+            total = torch.sparse_coo_tensor(index[None], rows, shape, check_invariants=False)
+        else:
+            total = gradient.new_zeros(shape[0], *gradient.shape[1:])
+            total = total.index_add_(0, index, gradient.contiguous()).view(shape)
+        return total, None, None
+
+
+class Linear(nn.Module):
+    """An unpenalised intercept plus a weight for each code: `(rows, *shape, trials)`."""
+
+    def __init__(self, setup: Setup, *shape: int, penalty: float = 1.0) -> None:
+        super().__init__()
+        self.intercept = setup.parameter(*shape, penalty=0)
+        self.effects = Embedding(setup, *shape, penalty=penalty)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return self.effects(codes).sum(0) + self.intercept
+
+
+class Dense(nn.Module):
+    """An affine map from `(trials, rows, inputs)` to `(trials, rows, outputs)`."""
+
+    def __init__(self, setup: Setup, inputs: int, outputs: int, gain: float = 1.0) -> None:
+        super().__init__()
+        self.weight = setup.parameter(inputs, outputs, std=math.sqrt(gain / inputs))
+        self.bias = setup.parameter(outputs, penalty=0)
+
+    def forward(self, values: Tensor) -> Tensor:
+        weight = self.weight.permute(2, 0, 1).contiguous()
+        return torch.baddbmm(self.bias.T[:, None], values, weight)
+
+
+class Tower(nn.Sequential):
+    """ReLU layers of the `hidden` widths, from `(trials, rows, inputs)` to `(rows, trials)`."""
+
+    def __init__(self, setup: Setup, inputs: int, hidden: Sequence[int]) -> None:
+        widths = [inputs, *hidden]
+        super().__init__()
+        for before, after in consecutive(widths):
+            self.extend([Dense(setup, before, after, gain=2.0), nn.ReLU(inplace=True)])
+        self.append(Dense(setup, widths[-1], 1))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return super().forward(values).squeeze(2).T
+
+
+def pairwise(factors: Tensor) -> Tensor:
+    """The sum of `factors[i] * factors[j]` over pairs of fields `i < j`, elementwise."""
+    if len(factors) == 2:
+        first, second = factors.unbind()
+        return first * second
+    return (factors.sum(0).square() - factors.square().sum(0)) / 2
+
+
+def floats_per_row(model: nn.Module) -> int:
+    """Roughly how many numbers a forward pass holds for each row, over all trials."""
+    total = 1
+    for layer in model.modules():
+        if isinstance(layer, Embedding):
+            # An int64 index for each lookup, and the arithmetic that led to it.
+            total += layer.per_row * (layer.weight[0].numel() + 4)
+        elif isinstance(layer, Dense):
+            total += layer.bias.numel()
+    return total
+
+
+def rows_at_once(model: nn.Module) -> int:
+    """How many rows to score in one call: enough to be fast, and few enough to stay in cache."""
+    return min(max(4_000_000 // floats_per_row(model), 256), 65_536)

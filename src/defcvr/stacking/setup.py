@@ -1,0 +1,68 @@
+"""What a part of a method is given when it is built."""
+
+import math
+from collections.abc import Sequence
+from copy import copy
+
+import torch
+from torch import Tensor, nn
+
+from defcvr.data.curve import DelayCurve
+from defcvr.data.encoder import Encoder
+from defcvr.parts import Part
+from defcvr.trial import Trial
+
+
+class Setup:
+    """Describes the fields and the delays, and makes parameters with a trial axis.
+
+    Attributes:
+        backbone: The CVR model's kind, for parts that need a second model like it.
+        lookups: Rows in a batch. Tables that are much larger get sparse gradients; None, never.
+        hollow: Whether parameters get a shape but no memory, to size a model before building it.
+        decays: Each parameter's weight decay per trial, for the optimiser.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        curve: DelayCurve,
+        trials: Sequence[Trial],
+        backbone: Part,
+        lookups: int | None = None,
+        hollow: bool = False,
+    ) -> None:
+        self.encoder, self.curve, self.trials = encoder, curve, trials
+        self.backbone, self.lookups, self.hollow = backbone, lookups, hollow
+        self.decays: dict[Tensor, Tensor] = {}
+        self._setting = "weight_decay"
+        # A generator per seed, so that a trial's weights do not depend on its neighbours.
+        self._generators = {t.seed: torch.Generator().manual_seed(t.seed) for t in trials}
+
+    def penalised_by(self, setting: str) -> "Setup":
+        """This setup, for a model whose weight decay is another of the `Trial` settings."""
+        other = copy(self)
+        other._setting = setting
+        return other
+
+    def per_trial(self, setting: str) -> Tensor:
+        return torch.tensor([getattr(trial, setting) or 0.0 for trial in self.trials])
+
+    def parameter(
+        self, *shape: int, std: float = 0.0, penalty: float = 1.0, factor: bool = False
+    ) -> nn.Parameter:
+        """A parameter of shape `(*shape, trials)`, drawn from a normal distribution around 0.
+
+        Its weight decay is the trial's times `penalty`, and times `factor_penalty` if `factor`.
+        """
+        if self.hollow and math.prod(shape) > 10_000:
+            values = torch.empty(*shape, len(self.trials), device="meta")
+        elif std:
+            drawn = {s: torch.randn(shape, generator=g) for s, g in self._generators.items()}
+            values = torch.stack([drawn[trial.seed] for trial in self.trials], -1).mul_(std)
+        else:
+            values = torch.zeros(*shape, len(self.trials))
+        parameter = nn.Parameter(values)
+        scale = penalty * self.per_trial("factor_penalty") if factor else penalty
+        self.decays[parameter] = self.per_trial(self._setting) * scale
+        return parameter
