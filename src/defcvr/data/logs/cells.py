@@ -1,5 +1,6 @@
 """From cells of any type to text and to numbers, alike for every kind of file and frame."""
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -49,6 +50,16 @@ def _null_where(mask: pa.Array, column: pa.Array) -> pa.Array:
     return pc.if_else(mask, None, column) if pc.any(mask).as_py() else column
 
 
+def holds_any(text: pa.Array, characters: str) -> bool:
+    """Quickly rules out that any cell holds one of these characters; True may be a false alarm."""
+    data = _bytes(text)
+    return any(character.encode() in data for character in characters)
+
+
+def _bytes(text: pa.Array) -> bytes:
+    return (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
+
+
 def as_text(column: pa.Array) -> pa.DictionaryArray:
     """Categories as dictionary-encoded text, null where empty.
 
@@ -61,24 +72,27 @@ def as_text(column: pa.Array) -> pa.DictionaryArray:
         values = _float_text(values)
     elif pa.types.is_integer(values.type):
         values = values.cast(pa.string())
+    elif pa.types.is_timestamp(values.type):
+        values = pc.replace_substring_regex(values.cast(pa.string()), r"( 00:00:00)?(\.0+)?$", "")
     else:
-        timed = pa.types.is_timestamp(values.type)
-        values = pc.utf8_trim_whitespace(values.cast(pa.string()))
-        if timed:
-            values = pc.replace_substring_regex(values, r"( 00:00:00)?(\.0+)?$", "")
-        if (
-            pc.any(pc.ends_with(values, "0")).as_py()
-            and pc.any(pc.match_substring(values, ".0")).as_py()
-        ):
-            values = pc.replace_substring_regex(values, r"^(0|-?[1-9]\d*)\.0$", r"\1")
-        truths = pc.is_in(values, pa.array(_TRUTHS))
-        if pc.any(truths).as_py():
-            values = pc.if_else(truths, pc.ascii_lower(values), values)
-        values = _null_where(pc.equal(values, ""), values)
+        values = _tidy(values.cast(pa.string()))
     if values.equals(coded.dictionary) and coded.type.index_type == pa.int32():
         return pa.DictionaryArray.from_arrays(coded.indices, values, safe=False)
     merged = values.dictionary_encode()
     return pa.DictionaryArray.from_arrays(merged.indices.take(coded.indices), merged.dictionary)
+
+
+def _tidy(values: pa.Array) -> pa.Array:
+    values = pc.utf8_trim_whitespace(values)
+    if not _bytes(values).isascii():
+        composed = [text and unicodedata.normalize("NFC", text) for text in values.to_pylist()]
+        values = pa.array(composed, pa.string())
+    if holds_any(values, "."):
+        values = pc.replace_substring_regex(values, r"^(0|-?[1-9]\d*)\.0$", r"\1")
+    truths = pc.is_in(values, pa.array(_TRUTHS))
+    if pc.any(truths).as_py():
+        values = pc.if_else(truths, pc.ascii_lower(values), values)
+    return _null_where(pc.equal(values, ""), values)
 
 
 def _float_text(values: pa.Array) -> pa.Array:
@@ -133,9 +147,11 @@ def as_number(column: pa.Array, decimal: Callable[[bool], str | None]) -> pa.Arr
         numbers = column.cast(pa.float64(), safe=False)
     else:
         numbers = try_cast(column, pa.float64())
-        mark = decimal(numbers is not None)
-        if numbers is None or mark != ".":
-            numbers = _spelled_number(column, mark)
+        if numbers is None:
+            numbers = _spelled_number(column, decimal(False))
+        elif holds_any(column, ".") and decimal_mark([column[:1000]]) != ".":
+            mark = decimal(True)  # 1.234 may be a thousand and more.
+            numbers = numbers if mark == "." else _spelled_number(column, mark)
     require(pc.is_finite(numbers), "is not a finite number. Mend it, or leave the cell empty.")
     return numbers
 
@@ -150,9 +166,8 @@ def _spelled_number(column: pa.Array, mark: str | None) -> pa.Array:
     )
     if mark is None:
         require(
-            pc.invert(pc.match_substring(column, ",")),
-            "may have a decimal comma or a thousands separator. Set dataset.decimal to comma or "
-            "point.",
+            pc.invert(pc.match_substring_regex(column, "[.,]")),
+            "may have decimals or thousands. Set dataset.decimal to comma or point.",
         )
     digits = pc.replace_substring(column, "\u2212", "-")
     digits = pc.replace_substring_regex(digits, rf"[^\deE+\-{mark or '.'}]", "")

@@ -73,11 +73,16 @@ class Cut:
         self._immature_later = int(later.sum()) - len(self.test)
         self._earlier = int((usable & clicked & (self._click < start)).sum())
         if not len(self.train):
+            self.refuse_faults()
             period = " and within dataset.train_period" if self._earlier else ""
             raise DefcvrError(
                 f"No click lies before the cut-off ({self.spell(self.cutoff)}){period}. The first "
                 f"is at {log.axis.spell(log.axis.wall(log.axis.first))}; check dataset.as_of."
             )
+
+    def refuse_faults(self) -> None:
+        if self.faults:
+            raise DefcvrError(f"The log has {self.faults[0].problem} {self.faults[0].remedy}")
 
     def _fault(self, bad: Flags, problem: str, remedy: str) -> None:
         if bad.any():

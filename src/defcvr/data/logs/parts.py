@@ -16,6 +16,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from defcvr.data.logs.cells import holds_any
 from defcvr.errors import DefcvrError, suggest
 
 BATCH = 2**17
@@ -264,7 +265,7 @@ class _Text(_File):
 
     def _check_quotes(self, last: pa.Array) -> None:
         """A quotation that is left open in the last column would swallow the rows below it."""
-        if b"\n" not in (last.buffers()[2] or pa.py_buffer(b"")).to_pybytes():
+        if not holds_any(last, "\n"):
             return
         row = rf"\n(?:[^\n]*[{self.delimiter}]){{{min(len(self.names) - 1, 1000)}}}"
         swallowed = last.filter(pc.match_substring_regex(last, row))

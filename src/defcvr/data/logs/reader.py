@@ -56,7 +56,8 @@ class Reader:
     ) -> Iterator[T]:
         """`convert` of each chunk in order; it runs while the next chunk is being parsed.
 
-        With `whole_rows`, chunks hold every column, and rows of empty cells are kept.
+        With `whole_rows`, chunks hold every column. Rows of empty cells in a text file are skipped,
+        unless the file has nothing but features, all of which may be missing.
         """
         sheets = [_Sheet(self, part, columns) for part in parts]
         with progress(title, len(parts)) as advance, ThreadPoolExecutor(1) as pool:
@@ -66,7 +67,8 @@ class Reader:
                 for rows in sheet.part.batches(None if whole_rows else sheet.wanted, advance):
                     chunk = Chunk(sheet, rows, np.arange(start + 1, start + len(rows) + 1))
                     start += len(rows)
-                    if sheet.part.delimiter and not whole_rows:
+                    only_features = whole_rows and len(sheet.part.names) == len(sheet.wanted)
+                    if sheet.part.delimiter and not only_features:
                         chunk = self._without_blanks(chunk)
                     ready, pending = pending, pool.submit(convert, chunk)
                     if ready:
@@ -120,9 +122,10 @@ class _Sheet:
         return cells.decimal_mark(self._text_cells([*self._columns.numbers, *times])) or stated
 
     def decimal(self, is_plain: bool) -> str | None:
-        # Where commas may be decimal marks, a plain 1.234 may be a thousand and more.
-        doubt = self.part.delimiter == ";" or self.reader.spelling.decimal == "comma"
-        return self._decimal if doubt or not is_plain else "."
+        """Semicolons hint at decimal commas, so there a plain 1.234 is in doubt too."""
+        if not is_plain or self.part.delimiter == ";" or self.reader.spelling.decimal:
+            return self._decimal
+        return "." if self.part.delimiter == "," else self._decimal or "."
 
 
 @dataclass(frozen=True)

@@ -199,8 +199,8 @@ class ClickSource(Source):
                 f"The feature '{log.facts['leaks'][0]}' is a column of the conversions, so only "
                 "converted rows have it and it would leak the label. Remove it from the features."
             )
-        if strict and cut.faults:
-            raise DefcvrError(f"The log has {cut.faults[0].problem} {cut.faults[0].remedy}")
+        if strict:
+            cut.refuse_faults()
         return cut
 
     def notes(self, cut: Cut) -> list[str]:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from defcvr.data.encoder import Encoder, Numeric
 from defcvr.data.logs import features
 from defcvr.data.logs.axis import DAY, NEVER, Axis
-from defcvr.data.logs.cells import CellError, plain
+from defcvr.data.logs.cells import CellError, holds_any, plain
 from defcvr.data.logs.parts import Frame, Part, Spelling, find_files, open_files
 from defcvr.data.logs.reader import Chunk, Columns, Reader
 from defcvr.data.table import Codes, Floats
@@ -171,8 +171,7 @@ def _text_writer(sink: pa.NativeFile, delimiter: str, header: bool) -> Callable[
 
     def cells(column: pa.Array) -> pa.Array:
         text = plain(column).cast(pa.string()).fill_null("")
-        data = (text.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
-        if not any(mark.encode() in data for mark in f'{delimiter}"\r\n'):
+        if not holds_any(text, f'{delimiter}"\r\n'):
             return text
         quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
         return pc.if_else(pc.match_substring_regex(text, f'[{delimiter}"\r\n]'), quoted, text)

@@ -1,0 +1,97 @@
+import errno
+import multiprocessing
+import os
+import signal
+
+import pytest
+
+from defcvr.data.logs import LogSource, shelf
+from defcvr.data.logs import source as source_module
+from defcvr.errors import DefcvrError
+from logs.log_samples import CLEAN, assert_same, written
+
+
+@pytest.fixture
+def entries(tmp_path, monkeypatch):
+    monkeypatch.setenv("DEFCVR_CACHE", str(tmp_path / "cache"))
+    return lambda: sorted(p for p in (tmp_path / "cache/logs").glob("*") if p.name != "locks")
+
+
+def anew(source, **settings):
+    """The same source with nothing kept in memory."""
+    return LogSource(**{k: v for k, v in vars(source).items() if k[0] != "_"} | settings)
+
+
+def test_a_file_is_parsed_once_for_all_cut_offs_and_again_when_it_changes(
+    tmp_path, entries, monkeypatch
+):
+    source = written(tmp_path, CLEAN)
+    stamp = source.stamp()
+    source.load(0)
+    with monkeypatch.context() as patch:
+        patch.setattr(source_module, "parse", None)
+        assert len(anew(source, as_of="2024-03-10").clicks()) == 2
+    assert len(entries()) == 3
+    written(tmp_path, CLEAN + "2024-03-21 00:00:01,,a,1\n")
+    assert source.stamp() != stamp
+    assert len(source.clicks()) == 5
+
+
+def test_a_damaged_entry_is_rebuilt(tmp_path, entries):
+    source = written(tmp_path, CLEAN)
+    source.load(0)
+    for entry in entries():
+        max(entry.iterdir(), key=lambda file: file.stat().st_size).write_bytes(b"cut")
+    assert_same(anew(source), anew(source, cache=False))
+
+
+def test_a_full_disk_leaves_nothing(tmp_path, entries, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shelf.os, "fsync", full)
+    with pytest.raises(DefcvrError, match=r"No space left.*dataset\.cache=false"):
+        written(tmp_path, CLEAN).load(0)
+    assert not entries()
+
+
+def test_old_entries_are_evicted_and_stay_readable_for_their_users(tmp_path, entries, monkeypatch):
+    monkeypatch.setenv("DEFCVR_CACHE_GB", "0")
+    source = written(tmp_path, CLEAN)
+    first = source.clicks()
+    written(tmp_path, CLEAN, "other.csv").load(0)
+    assert len(entries()) == 1
+    assert first.codes().tolist() == anew(source, cache=False).clicks().codes().tolist()
+
+
+def _fill(store):
+    store.put_json("value", os.getpid())
+
+
+def _fill_and_die(store):
+    _fill(store)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_processes_share_one_entry_and_clear_up_after_a_kill(entries):
+    context, key = multiprocessing.get_context("fork"), shelf.digest("shared")
+    killed = context.Process(target=shelf.shelved, args=(key, _fill_and_die))
+    killed.start()
+    killed.join()
+    assert [entry.name[:8] for entry in entries()] == [".partial"]
+
+    seen = context.SimpleQueue()
+    racers = [
+        context.Process(target=lambda: seen.put(shelf.shelved(key, _fill).json("value")))
+        for _ in range(3)
+    ]
+    for racer in racers:
+        racer.start()
+    for racer in racers:
+        racer.join()
+        assert racer.exitcode == 0
+    [filler] = {seen.get() for _ in racers}
+    assert filler != killed.pid
+    assert [entry.name for entry in entries()] == [key]

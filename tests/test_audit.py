@@ -1,0 +1,117 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from defcvr.analyses.audit import audit
+from defcvr.data.logs import SyntheticLogSource
+from defcvr.data.logs.world import SHAPES
+from logs.log_samples import CLEAN, framed, olist, simulated, written
+
+
+@pytest.fixture
+def frame():
+    return simulated(rows=20_000, days=50, mean_delay=3)
+
+
+def only_finding(source, kind):
+    [finding] = audit(source).findings
+    assert finding.kind == kind
+    return str(finding)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_clean_log_raises_nothing_and_its_rate_is_recovered(shape):
+    source = SyntheticLogSource(rows=60_000, days=45, delay_shape=shape, selection=1)
+    result = audit(source)
+    assert result.findings == ()
+    truth = source.clicks().columns["true_cvr"].mean()
+    assert result.figures["corrected_cvr"] == pytest.approx(truth, rel=0.06)
+    assert result.figures["population_cvr"] == pytest.approx(source.base_rate, rel=0.08)
+    assert shape == "none" or result.figures["raw_cvr"] < 0.92 * truth
+
+
+def test_the_correction_lifts_the_latest_days():
+    days = audit(SyntheticLogSource(rows=300_000)).by_day.to_pandas().tail(3)
+    assert days["date"].tolist() == ["2024-01-26", "2024-01-27", "2024-01-28"]
+    assert (days["raw_cvr"] < 0.07).all()
+    np.testing.assert_allclose(days["corrected_cvr"], 0.15, rtol=0.2)
+
+
+def test_impossible_rows_are_reported_and_not_refused(frame):
+    frame.loc[:2, "bought_at"] = pd.Timestamp("2023-12-01")
+    frame.loc[5, "clicked_at"] = pd.NaT
+    result = audit(framed(frame))
+    assert [finding.kind for finding in result.findings] == ["impossible_rows"] * 2
+    assert "3 rows with a conversion before the click" in result.summary()
+    assert result.figures["clicks"] == len(frame) - 4
+
+
+@pytest.mark.parametrize(("first", "last"), [("01-20", "01-23"), ("02-17", "02-19")])
+def test_a_gap_in_tracking(frame, first, last):
+    lost = frame["bought_at"].between(f"2024-{first}", f"2024-{last} 23:59:59")
+    frame.loc[lost, "bought_at"] = pd.NaT
+    message = only_finding(framed(frame), "tracking_gap")
+    assert f"no conversion from 2024-{first} to 2024-{last}" in message
+
+
+def test_closing_at_weekends_is_no_gap(frame):
+    frame.loc[frame["bought_at"].dt.day_of_week >= 5, "bought_at"] = pd.NaT
+    assert audit(framed(frame)).findings == ()
+
+
+def test_a_stray_time(frame):
+    frame.loc[0, "bought_at"] = pd.Timestamp("2042-01-05")
+    findings = audit(framed(frame)).findings
+    assert "2042-01-05" in next(str(each) for each in findings if each.kind == "stray_times")
+
+
+def test_short_follow_up():
+    only_finding(SyntheticLogSource(rows=20_000, days=8, mean_delay=10), "short_follow_up")
+
+
+@pytest.mark.parametrize(
+    ("kind", "converted", "otherwise"),
+    [("categorical", "card", None), ("categorical", None, "open"), ("numeric", 9.5, 0.0)],
+)
+def test_a_leaking_feature_is_named(frame, kind, converted, otherwise):
+    frame["leak"] = np.where(frame["bought_at"].notna(), converted, otherwise)
+    frame["sparse"] = np.where(frame.index % 50 == 0, converted, otherwise)
+    source = framed(frame, as_of="2024-01-30", **{kind: ["sparse", "leak"]})
+    assert "'leak' leaks the label" in only_finding(source, "leak")
+
+
+def test_poor_overlap():
+    only_finding(SyntheticLogSource(rows=40_000, selection=4), "poor_overlap")
+
+
+@pytest.mark.parametrize("rows", [[1], [2], [1, 2, 3, 4]])
+def test_tiny_logs_get_a_report(tmp_path, rows):
+    lines = CLEAN.splitlines()
+    result = audit(written(tmp_path, "\n".join(lines[row] for row in [0, *rows])))
+    assert "few_conversions" in [finding.kind for finding in result.findings]
+    assert "too few" in result.write(tmp_path).read_text(encoding="utf-8")
+
+
+def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path, frame):
+    name = "<script>a'b=1+1 50%_off"
+    frame[name] = frame["bought_at"].notna()
+    result = audit(
+        framed(frame.assign(campaign=name), categorical=[name], where={"campaign": name})
+    )
+    page = result.write(tmp_path).read_text(encoding="utf-8")
+    assert name in result.summary()
+    assert "<script>" not in page
+    assert page.count("&lt;script&gt;") == 2
+    assert page.count('src="') == page.count('src="data:') == 3
+    assert json.loads((tmp_path / "metrics.json").read_text()) == result.figures
+    assert pd.read_csv(tmp_path / "by_day.csv")["clicks"].sum() == len(frame)
+
+
+def test_olist():
+    result = audit(olist(categorical=["origin", "lead_type"]))
+    negative, leak, gap = map(str, result.findings)
+    assert "1 row with a conversion before the click" in negative
+    assert "'lead_type' leaks" in leak
+    assert "no conversion from 2017-06-14 to 2017-12-04" in gap
