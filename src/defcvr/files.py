@@ -3,13 +3,17 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 from platformdirs import user_cache_dir
+
+_SCRATCH = re.compile(r"\.(?:partial|previous)-([0-9]+)-(.+)")
 
 
 @contextmanager
@@ -23,6 +27,7 @@ def atomic(path: Path) -> Iterator[Path]:
     scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
     previous = path.with_name(f".previous-{os.getpid()}-{path.name}")
     _remove(scratch)
+    _remove_abandoned(path)
     try:
         yield scratch
         if scratch.is_dir() and path.is_dir():
@@ -31,6 +36,15 @@ def atomic(path: Path) -> Iterator[Path]:
         _remove(previous)
     finally:
         _remove(scratch)
+
+
+def _remove_abandoned(path: Path) -> None:
+    """Removes what killed processes left of their attempts to write `path`."""
+    for name in os.listdir(path.parent):
+        found = _SCRATCH.fullmatch(name)
+        if found and found[2] == path.name and not psutil.pid_exists(int(found[1])):
+            with suppress(FileNotFoundError):
+                _remove(path.with_name(name))
 
 
 def _remove(path: Path) -> None:

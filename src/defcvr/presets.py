@@ -14,6 +14,7 @@ from defcvr.trial import Trial
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 """A wheel holds the configs inside the package; a checkout, at its root."""
+_GROUPS = ("method", "trainer", *PARTS)
 TRIAL_KEYS = tuple(field.name for field in fields(Trial))
 
 
@@ -37,21 +38,34 @@ def compose(
     An override is a part's option (`"backbone": "fm"`) or a dotted key (`"backbone.dim": 8`).
     """
     overrides = dict(overrides or {})
-    preset = read("method", method, folders)
     chosen = {"backbone": "logreg", "delay": "none", "selection": "none"}
-    for entry in preset.pop("defaults", []):
-        if entry != "_self_":
-            chosen |= {key.removeprefix("override /"): name for key, name in entry.items()}
-    parts = {part: read(part, overrides.pop(part, chosen[part]), folders) for part in PARTS}
-    config = OmegaConf.merge(parts, {"method": {"name": method}}, preset)
+    layers = _layers(method, chosen, folders)
+    chosen = {part: overrides.pop(part, chosen[part]) for part in PARTS}
+    parts = {part: read(part, name, folders) for part, name in chosen.items()}
+    config = OmegaConf.merge(parts, *layers, {"choices": {"method": method, **chosen}})
     assert isinstance(config, DictConfig)
     for key, value in overrides.items():
+        if (group := key.partition(".")[0]) not in (known := (*_GROUPS, *TRIAL_KEYS)):
+            raise DefcvrError(f"There is no setting '{key}'. {suggest(group, known)}")
         OmegaConf.update(config, key, value)
     return OmegaConf.to_container(config, resolve=True)  # type: ignore[return-value]
 
 
-def load(method: str, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    return Recipe.of(compose(method, overrides))
+def _layers(method: str, chosen: dict[str, str], folders: Sequence[Path]) -> list[dict[str, Any]]:
+    """A preset's values after those of the presets that it extends; its parts go into `chosen`."""
+    preset, layers = read("method", method, folders), []
+    for entry in preset.pop("defaults", []):
+        if isinstance(entry, dict):
+            chosen |= {key.removeprefix("override /"): name for key, name in entry.items()}
+        elif entry != "_self_":
+            layers += _layers(entry, chosen, folders)
+    return [*layers, preset]
+
+
+def load(
+    method: str, overrides: Mapping[str, Any] | None = None, folders: Sequence[Path] = ()
+) -> Recipe:
+    return Recipe.of(compose(method, overrides, folders))
 
 
 def trial_of(config: Mapping[str, Any]) -> Trial:

@@ -9,6 +9,7 @@ from defcvr.parts import Part
 from defcvr.settings import Count, NonNegative, Settings, one_of
 
 PARTS = ("backbone", "delay", "selection")
+_SCHEDULE = "defcvr.methods.Method"
 
 
 @dataclass
@@ -57,7 +58,7 @@ class Recipe:
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Recipe":
-        """From a composed config, with its `method`, `backbone`, `delay` and `selection`."""
-        method = {"_target_": "defcvr.methods.Method", **config["method"]}
-        name = method.pop("name", "custom")
-        return cls(name, Part.of("method", method), *(Part.of(p, config[p]) for p in PARTS))
+        """From a composed config; its `choices` are the options taken from each group."""
+        schedule = Part.of("method", {"_target_": _SCHEDULE, **(config.get("method") or {})})
+        parts = (Part.of(part, config[part]) for part in PARTS)
+        return cls(config["choices"]["method"], schedule, *parts)

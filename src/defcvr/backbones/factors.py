@@ -27,7 +27,8 @@ class MF(FM):
 
     side_features = False
     lr = 0.1
-    precision = 2.0
+    precision = 1.5
+    factor_penalty = 2.0
 
     def __init__(self, setup: Setup, *, dim: Count, biases: bool) -> None:
         require_two_fields(setup, "MF", "fm")

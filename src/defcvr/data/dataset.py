@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -88,6 +88,10 @@ class Source(Settings, ABC):
     @abstractmethod
     def load(self, seed: int) -> Dataset:
         """Reads or simulates the data; `seed` draws the split and any simulated delays."""
+
+    def hints(self) -> dict[str, Any]:
+        """What a stored model keeps, so that new files are read as this source's were."""
+        return {}
 
     def stamp(self) -> str:
         """Text that changes whenever the files behind this source do."""

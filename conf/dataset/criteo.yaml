@@ -1,0 +1,3 @@
+# Your own copy of the Criteo Conversion Logs. See docs/logs.md.
+defaults:
+  - /schema/criteo

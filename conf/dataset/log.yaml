@@ -1,0 +1,3 @@
+# Your own click log. See docs/logs.md.
+defaults:
+  - /schema/log

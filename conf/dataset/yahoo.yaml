@@ -1,0 +1,3 @@
+# Your own copy of Yahoo! R3, with simulated delays. See docs/ratings.md.
+defaults:
+  - /schema/yahoo

@@ -1,0 +1,1 @@
+# One trial, at each method's defaults.

@@ -1,0 +1,2 @@
+_target_: hydra_plugins.defcvr_fused.plugins.FusedLauncher
+workers: null

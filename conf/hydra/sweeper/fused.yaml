@@ -1,0 +1,3 @@
+_target_: hydra_plugins.defcvr_fused.plugins.FusedSweeper
+max_batch_size: null
+params: null

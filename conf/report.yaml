@@ -1,0 +1,6 @@
+defaults:
+  - shared/in_place
+  - _self_
+  - override hydra/job_logging: none
+
+folder: ???

@@ -1,0 +1,14 @@
+defaults:
+  - shared/hydra
+  - shared/fit
+  - schema/metrics
+  - dataset: synthetic
+  - trainer: cpu
+  - logger: csv
+  - backbone: logreg
+  - delay: none
+  - selection: none
+  - method: auto
+  - override hydra/job_logging: none
+  - override hydra/sweeper: fused
+  - override hydra/launcher: fused

@@ -1,0 +1,115 @@
+"""From what people type to what Hydra's argument parser and override grammar accept."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from defcvr import presets
+from defcvr.errors import DefcvrError
+
+_TEXT = re.compile(
+    r"dataset\.(path|conversions|click_time|conversion_time|key|weight|propensity|clicked|as_of"
+    r"|observed_until|date_format|timezone|url|where\..+)|hydra\.(run|sweep)\.dir|study\.per"
+    r"|model|input|output|folder|by|elapsed|click_time|as_of|logger\.(project|entity)|project|entity"
+)
+_LISTS = ("dataset.categorical", "dataset.numeric", "dataset.missing")
+_ITEM = re.compile(r"""\s*('(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^,]+)\s*(?:,|$)""")
+_FLAGS_WITH_VALUE = (
+    "-c",
+    "--cfg",
+    "-p",
+    "--package",
+    "-cd",
+    "--config-dir",
+    "-cp",
+    "--config-path",
+    "-cn",
+    "--config-name",
+)
+
+
+def for_hydra(command: str, arguments: list[str]) -> list[str]:
+    """Flags first, grids spelled out, and text quoted. Applying it twice changes nothing more."""
+    flags, overrides = [], []
+    remaining = iter(arguments)
+    for argument in remaining:
+        if argument in _FLAGS_WITH_VALUE:
+            flags += [argument, next(remaining, "")]
+        elif argument.startswith("--config-dir="):
+            flags += argument.split("=", 1)
+        elif argument.startswith("-"):
+            flags.append("--multirun" if argument == "-m" else argument)
+        elif command == "report" and (Path(argument).is_dir() or "=" not in argument):
+            overrides.append(f"folder={argument}")
+        else:
+            overrides.append(argument)
+    folders = config_folders(flags)
+    for folder in map(str, folders):  # The user's classes lie beside their presets.
+        if folder not in sys.path:
+            sys.path.append(folder)
+            os.environ["PYTHONPATH"] = os.pathsep.join(
+                filter(None, [os.getenv("PYTHONPATH"), folder])
+            )
+    if command == "train" and any(override.startswith("grid=") for override in overrides):
+        overrides = _with_grid(overrides, folders)
+        flags = list(dict.fromkeys([*flags, "--multirun"]))
+    if sweeping := "--multirun" in flags:
+        if command != "train":
+            raise DefcvrError(
+                f"Only `defcvr train` takes -m. Run `defcvr {command}` once per setting."
+            )
+        if not any(override.startswith("hydra.sweep.dir=") for override in overrides):
+            overrides = [re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", o) for o in overrides]
+    return [*flags, *(_quoted(override, sweeping) for override in overrides)]
+
+
+def config_folders(arguments: list[str]) -> list[Path]:
+    flagged = [at for at, flag in enumerate(arguments[:-1]) if flag in ("-cd", "--config-dir")]
+    return [Path(arguments[at + 1]).resolve() for at in flagged]
+
+
+def _with_grid(overrides: list[str], folders: list[Path]) -> list[str]:
+    """Puts a grid's axes where `grid=` stood. A setting that the line gives itself wins."""
+    given = {override.partition("=")[0] for override in overrides}
+    result = []
+    for override in overrides:
+        if override.startswith("grid="):
+            axes = presets.read("grid", override.removeprefix("grid="), folders).items()
+            result += [f"{k}={','.join(map(str, values))}" for k, values in axes if k not in given]
+        else:
+            result.append(override)
+    return result
+
+
+def _quoted(override: str, sweeping: bool) -> str:
+    """Paths and column names are text, whatever characters they hold and however they look."""
+    key, _, value = override.partition("=")
+    name = key.lstrip("+")
+    if name.startswith("dataset.where."):
+        key = f"++{name}"
+    if name in _LISTS:
+        lists = re.split(r"(?<=\]),(?=\[)", value) if sweeping else [value]
+        inner = (text[1:-1] if text[:1] + text[-1:] == "[]" else text for text in lists)
+        return f"{key}=" + ",".join(f"[{_items(text)}]" for text in inner)
+    if (
+        not _TEXT.fullmatch(name)
+        or value in ("", "null")
+        or value.startswith(("choice(", "range("))
+    ):
+        return override
+    if sweeping and not name.startswith("hydra.") and not os.path.exists(value):
+        return f"{key}={_items(value)}"
+    return f"{key}={_quote(value)}"
+
+
+def _items(text: str) -> str:
+    return ",".join(_quote(item.strip()) for item in _ITEM.findall(text))
+
+
+def _quote(text: str) -> str:
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text
+    # Within quotes, Hydra reads backslashes as escapes only where they precede a quote.
+    escaped = re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text)
+    return f"'{escaped}'"

@@ -1,0 +1,105 @@
+"""The `defcvr` command: picks a subcommand, hands its arguments to Hydra, and shortens errors."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from defcvr import __version__
+from defcvr.errors import DefcvrError, suggest
+
+COMMANDS = {
+    "train": "Train a method and score it; with -m or grid=, run a sweep as few fused fits",
+    "compare": "Run a study: tune methods alike, test them over seeds, write tables and figures",
+    "report": "Rebuild the tables and figures of a sweep or study folder",
+    "predict": "Score a file with a stored model",
+    "audit": "Show how much the delay misleads a click log, and what is wrong with it",
+    "backtest": "Replay a click log to see whether correcting the delay pays",
+    "forecast": "Estimate the conversions still to come from clicks already made",
+    "export": "Write a model as ONNX, or a method's row weights as a table",
+    "dashboard": "Save a dashboard for sweeps to a W&B project",
+}
+_USAGE = """\
+defcvr: conversion rates that stay right under selection bias and delayed feedback.
+
+usage: defcvr COMMAND [key=value ...]
+
+{commands}
+
+examples:
+  defcvr train method=ipsdef dataset=coat
+  defcvr train dataset=log dataset.path=clicks.csv dataset.click_time=clicked_at \\
+      dataset.conversion_time=bought_at 'dataset.categorical=[campaign,device]'
+  defcvr predict model=RUN/model input=new.csv output=scored.csv
+
+`defcvr COMMAND --help` lists a command's settings. DEFCVR_DEBUG=1 shows tracebacks."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(_USAGE.format(commands="\n".join(f"  {n:<10} {t}" for n, t in COMMANDS.items())))
+        return
+    if arguments[0] == "--version":
+        print(__version__)
+        return
+    try:
+        # Settings without a command mean `train`; Lightning relaunches DDP ranks in this form.
+        bare = "=" in arguments[0] or arguments[0].startswith("-")
+        command = "train" if bare else arguments.pop(0)
+        if command not in COMMANDS:
+            raise DefcvrError(f"There is no command '{command}'. {suggest(command, COMMANDS)}")
+        _run(command, arguments)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        if os.environ.get("DEFCVR_DEBUG") or (message := _explain(error)) is None:
+            raise
+        sys.exit(f"defcvr: error: {message}")
+
+
+def _run(command: str, arguments: list[str]) -> None:
+    from defcvr.cli.arguments import for_hydra
+
+    arguments = for_hydra(command, arguments)
+    if command == "compare" or "--multirun" in arguments:
+        from defcvr.experiments.workers import warm_up
+
+        warm_up()
+    import hydra
+
+    from defcvr import progress
+    from defcvr.cli import commands, schemas
+    from defcvr.presets import CONF
+
+    schemas.register()
+    progress.enable()
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, and prints none itself.
+    sys.argv[1:] = arguments
+    hydra.main(str(CONF), command, version_base="1.3")(getattr(commands, command))()
+
+
+def _explain(error: BaseException) -> str | None:
+    """A short message for an error that the user can mend; None for a fault of ours."""
+    from hydra.errors import HydraException, MissingConfigException
+    from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, DefcvrError):
+            return str(cause)
+        cause = cause.__cause__
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        return f"There is no {group} '{name}'. {suggest(name, error.options)}"
+    if isinstance(error, MissingMandatoryValue):
+        return f"This command needs {error.full_key}=..."
+    if isinstance(error, HydraException | OmegaConfBaseException):
+        if found := re.match(r"Could not override '(.+?)'", str(error)):
+            return f"There is no setting '{found[1]}' here. Add --help to list the settings."
+        lines = [str(part).splitlines()[0] for part in (error, error.__cause__) if str(part or "")]
+        return ": ".join(dict.fromkeys(line.rstrip(".") for line in lines)) + "."
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return f"{place}{error.strerror or error}. Check the path, its permissions and free space."
+    return None

@@ -1,0 +1,1 @@
+"""Running methods on sources: single runs, fused sweeps and studies."""

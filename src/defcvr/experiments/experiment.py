@@ -1,0 +1,73 @@
+"""A method on a source, described in plain values that can be compared and sent to a worker."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from defcvr.data.dataset import Source
+from defcvr.files import fingerprint
+from defcvr.metrics.scores import Scoring
+from defcvr.recipe import PARTS, Recipe, Training
+from defcvr.reports.records import Scalar
+
+_INCIDENTAL = ("dataset.cache", "dataset.url", "trainer.checkpoint_seconds")
+"""Settings that change no result."""
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """All that the trials of one stack share.
+
+    Attributes:
+        seed: Draws the split, any simulated delays, and the batches.
+        choices: The option that was taken from each part's config group.
+    """
+
+    source: Source
+    recipe: Recipe
+    training: Training = field(default_factory=Training)
+    scoring: Scoring = field(default_factory=Scoring)
+    seed: int = 0
+    choices: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: Source, config: Mapping[str, Any]) -> "Experiment":
+        return cls(
+            source,
+            Recipe.of(config),
+            Training.of(config.get("trainer", {})),
+            Scoring.of(config.get("metrics", {})),
+            config.get("seed", 0),
+            {part: config["choices"][part] for part in PARTS},
+        )
+
+    @property
+    def protocol(self) -> dict[str, Scalar]:
+        """What must agree for two scores to be comparable."""
+        return flatten({"dataset": asdict(self.source), "metrics": asdict(self.scoring)})
+
+    @property
+    def settings(self) -> dict[str, Scalar]:
+        """What tuning may choose among, apart from the trial's own settings."""
+        parts = {part: getattr(self.recipe, part).arguments for part in PARTS}
+        nested = {
+            "method": self.recipe.schedule.arguments,
+            **parts,
+            "trainer": asdict(self.training),
+        }
+        return {**self.choices, **flatten(nested)}
+
+    def key(self) -> str:
+        """A name that changes whenever the result could."""
+        training = replace(self.training, checkpoint_seconds=0)
+        return fingerprint(self.protocol, self.source.stamp(), self.recipe, training, self.seed)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Scalar]:
+    flat: dict[str, Scalar] = {}
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{name}.")
+        elif prefix + name not in _INCIDENTAL:
+            flat[prefix + name] = str(value) if isinstance(value, list | tuple) else value
+    return flat

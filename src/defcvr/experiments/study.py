@@ -1,0 +1,93 @@
+"""Running a study, and handing its results to the report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from defcvr.data.logs import ClickSource
+from defcvr.data.table import Floats
+from defcvr.errors import DefcvrError
+from defcvr.experiments.design import REFERENCES, Plan
+from defcvr.experiments.jobs import Search
+from defcvr.experiments.sweep import is_finished
+from defcvr.experiments.workers import run_stacks
+from defcvr.metrics.bootstrap import bootstrap
+from defcvr.metrics.ranking import Ranking
+from defcvr.metrics.scores import log_losses, normalized_log_loss
+from defcvr.progress import progress
+from defcvr.reports.records import Interval, Study, write_study
+from defcvr.reports.report import Report, build_report
+
+_POOLED = ("test/log_loss", "test/pr_auc", "test/normalized_log_loss")
+
+
+def run_study(plan: Plan, workers: int | None = None) -> Report:
+    """Trains what the plan's folder lacks, and writes the report there."""
+    design, searches = plan.design, plan.searches()
+    planned = {search.folder for search in searches}
+    for folder in sorted(set(plan.folder.glob("stacks/*")) - planned):
+        is_finished(folder, "")  # Another study's results would end up in this one's table.
+    missing = [search for search in searches if not is_finished(search.folder, search.key())]
+    refused: dict[Path, str] = {}
+    with progress(f"Study {design.name}", len(missing)) as advance:
+        for place, reason in run_stacks(missing, [s.experiment.training for s in missing], workers):
+            if reason:
+                refused[missing[place].folder] = reason
+            advance()
+    done = [search for search in searches if search.folder not in refused]
+    ran = {search.name for search in done}
+    skipped = {s.name: refused[s.folder] for s in searches if s.name not in ran}
+    if ran <= set(REFERENCES) and skipped:
+        name, reason = next(iter(skipped.items()))
+        raise DefcvrError(f"No method of this study applies to the data. {name}: {reason}")
+    published = design.published.get(plan.source.name, {})
+    study = Study(
+        name=design.name,
+        description=design.description,
+        methods=plan.methods,
+        labels=design.labels,
+        ours=design.ours,
+        select=design.select,
+        metrics=design.metrics,
+        published=published,
+        published_source=design.published_source if published else "",
+        skipped=skipped,
+        credit=plan.source.credit,
+        notes=design.notes,
+        seeds=sorted({search.replicate for search in searches}),
+        trials=sum(len(search.trials) for search in searches if search.name in ran),
+        intervals=_intervals(done) if design.days else [],
+        curve=plan.source.load(0).curve if isinstance(plan.source, ClickSource) else None,
+    )
+    write_study(plan.folder, study)
+    return build_report(plan.folder)
+
+
+def _intervals(searches: Sequence[Search]) -> list[Interval]:
+    """Each method's scores over the test rows of all rolling days together."""
+    groups: dict[str, list[Search]] = {}
+    for search in searches:
+        if (search.folder / "predictions.parquet").exists():
+            groups.setdefault(repr((search.name, search.condition)), []).append(search)
+    return [interval for days in groups.values() for interval in _pooled(days)]
+
+
+def _pooled(days: list[Search]) -> list[Interval]:
+    table = pa.concat_tables(pq.read_table(day.folder / "predictions.parquet") for day in days)
+    table = table.sort_by([("cvr", "descending")])  # Sorted once, each resample ranks quickly.
+    label, cvr, constant, weight = (
+        np.asarray(table[n]) for n in ("label", "cvr", "constant", "weight")
+    )
+    losses, baseline = log_losses(cvr, label), log_losses(constant, label)
+
+    def scores(counts: Floats) -> Floats:
+        share = counts * weight / (counts @ weight)
+        area = Ranking(cvr, label, share).average_precision() if share @ label else np.nan
+        loss = float(share @ losses)
+        return np.array([loss, area, normalized_log_loss(loss, float(share @ baseline))])
+
+    figures = zip(_POOLED, scores(np.ones(len(cvr))), *bootstrap(scores, len(cvr)), strict=True)
+    return [Interval(days[0].name, days[0].condition, *row) for row in figures]

@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ["WANDB_ERROR_REPORTING"] = "false"
+if "DEFCVR_DATA" in os.environ:  # Tests change folders, which a relative path would not survive.
+    os.environ["DEFCVR_DATA"] = str(Path(os.environ["DEFCVR_DATA"]).resolve())
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    os.environ["DEFCVR_CACHE"] = str(tmp_path_factory.mktemp("cache"))
