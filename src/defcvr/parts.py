@@ -37,7 +37,7 @@ class Part:
         return {"_target_": self.target, **self.arguments}
 
     def resolve(self, base: type[Built]) -> type[Built]:
-        """The class, which must derive from `base`, so that a stored name cannot call just anything."""
+        """The class. It must derive from `base`, so that a stored name cannot call anything."""
         try:
             found = resolve_name(self.target)
         except (ImportError, AttributeError, ValueError) as error:

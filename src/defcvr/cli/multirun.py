@@ -51,10 +51,8 @@ def launch(
         tracking.check(wandb)
     stacks = missing_stacks(jobs)
     done = len(jobs) - sum(map(len, stacks))
-    print(
-        f"{len(jobs)} jobs: {f'{done} already done, the rest in ' * bool(done)}{len(stacks)} fit(s).",
-        flush=True,
-    )
+    resumed = f"{done} already done, the rest in " if done else ""
+    print(f"{len(jobs)} jobs: {resumed}{len(stacks)} fit(s).", flush=True)
     if "via" not in config.hydra.launcher:
         run_sweep(stacks, workers)
     elif stacks:

@@ -97,7 +97,7 @@ class WeightModels:
         return self._estimate(replay, (replay.kept & waiting) | replay.missed, waiting, 1)
 
     def _estimate(self, replay: Replay, learn: Flags, apply: Flags, which: int) -> Floats:
-        """Learns at the pretended elapsed time whether a label was right; predicts at the real one."""
+        """Learns whether a label was right at the pretended time, and predicts at the real one."""
         import lightgbm
 
         table, maturity = replay.table, self.curve.clock.maturity

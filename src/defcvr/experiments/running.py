@@ -71,7 +71,7 @@ def _train(experiment: Experiment, data: Dataset, trials: list[Trial], folder: P
 
 
 def run_jobs(jobs: Sequence[Job]) -> list[tuple[Record, tuple[str, ...]]]:
-    """Trains jobs of one experiment as one fit. Returns each one's record and its method's notes."""
+    """Trains jobs of one experiment as one fit. Returns each one's record and notes."""
     experiment = jobs[0].experiment
     data, key = load(experiment), experiment.key()
     try:

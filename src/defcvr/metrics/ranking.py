@@ -24,8 +24,8 @@ class Ranking:
         weight = np.ones(len(cvr)) if weight is None else weight[order]
         self._positive = np.bincount(self._row_block, weight * label[order])
         self._negative = np.bincount(self._row_block, weight * ~label[order])
-        self.positives: Floats = np.bincount(self._group, self._positive)
-        self.negatives: Floats = np.bincount(self._group, self._negative)
+        self.positives: Floats = np.bincount(self._group, self._positive).astype(float)
+        self.negatives: Floats = np.bincount(self._group, self._negative).astype(float)
 
     def auc(self) -> Floats:
         """Of each group that has both labels."""

@@ -1,7 +1,7 @@
 """All the scores of one set of predictions."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, SupportsFloat
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def reliability(
 def pooled_scores(cvr: Floats, label: Flags, weight: Floats | None, bins: int) -> dict[str, float]:
     """Scores that the labels leave undefined, such as AUC without a positive, are left out."""
     predicted, actual, share = reliability(cvr, label, weight, bins)
-    scores = {
+    scores: dict[str, SupportsFloat] = {
         "log_loss": np.average(log_losses(cvr, label), weights=weight),
         "brier": np.average((cvr - label) ** 2, weights=weight),
         "calibration_error": share @ np.abs(predicted - actual),

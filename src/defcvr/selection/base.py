@@ -17,7 +17,7 @@ from defcvr.stacking import Batch, Setup
 
 @dataclass
 class Scored:
-    """A batch under a CVR model. Each value is `(rows, trials)`, and is computed when first used."""
+    """A batch under a CVR model. Each value is `(rows, trials)`, computed when first used."""
 
     batch: Batch
     backbone: Backbone

@@ -66,7 +66,7 @@ class Imputed:
 
     @cached_property
     def error(self) -> Tensor:
-        """The loss less the imputed loss, on observed rows. It teaches the imputation model only."""
+        """The loss less the imputed loss, on observed rows. It teaches the imputation only."""
         return (self.label - self.scored.label) * self.scored.logit.detach()
 
 

@@ -108,7 +108,8 @@ class RatingsSource(Source):
         mislabelled = float(1 - seen.converted.sum() / chosen.label.sum())
         note = (
             f"{len(train):,} training ratings, {mislabelled:.1%} of the positives hidden by "
-            f"simulated delays; {held.sum():,} random ratings to validate on, {rest.sum():,} to test."
+            f"simulated delays; {held.sum():,} random ratings to validate on, "
+            f"{rest.sum():,} to test."
         )
         return Dataset(
             encoder,
