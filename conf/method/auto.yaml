@@ -1,6 +1,9 @@
 # @package _global_
-# The default.
+# The default. It sets its own penalties and selection correction; see docs/auto.md.
 defaults:
-  - override /backbone: logreg
+  - override /backbone: fm
   - override /delay: piecewise
   - override /selection: none
+
+method:
+  _target_: defcvr.methods.Auto

@@ -128,7 +128,7 @@ def _extend(
 
 def _decay_rate(delay: Floats, limit: Floats, weight: Floats, slowest: float) -> float:
     """The maximum-likelihood rate of exponential delays, each seen only if below its limit."""
-    mean = np.average(delay, weights=weight)
+    mean = float(np.average(delay, weights=weight))
     low, high = slowest, max(1 / mean, slowest)
     for _ in range(20):
         rate = math.sqrt(low * high)

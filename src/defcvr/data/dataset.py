@@ -1,7 +1,7 @@
 """A data set ready for training, and the contract of the settings that load one."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
@@ -74,6 +74,18 @@ class Dataset:
         """The delay distribution of the training rows, without regard to features."""
         train = self.train
         return estimate_curve(train.delay, train.elapsed, self.clock, train.weight)
+
+    def sampled(self, most: int) -> "Dataset":
+        """The same data with at most this many training rows, the same ones every time."""
+        if len(self.train) <= most:
+            return self
+        rows = self.train.sample(most)
+        eventual = None if self.eventual is None else self.eventual[rows]
+        return replace(self, train=self.train.take(rows), eventual=eventual)
+
+    def with_validation_in_training(self) -> "Dataset":
+        """For a last fit, once the validation rows have done their job."""
+        return replace(self, train=self.train.joined(self.validation), eventual=None)
 
 
 @dataclass

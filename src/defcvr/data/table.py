@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,6 +81,29 @@ class Table:
             None if self.propensity is None else self.propensity[index],
             {name: column[index] for name, column in self.columns.items()},
             index if self.rows is None else self.rows[index],
+        )
+
+    def sample(self, count: int) -> Index:
+        """The positions of `count` rows, in order; the same ones every time."""
+        return np.sort(np.random.default_rng(0).choice(len(self), count, replace=False))
+
+    def joined(self, other: "Table") -> "Table":
+        """These rows, then those of another table with the same columns."""
+
+        def both(name: str) -> Any:
+            first, second = getattr(self, name), getattr(other, name)
+            return None if first is None else np.concatenate([first, second])
+
+        shared = self.store is other.store and self.rows is not None and other.rows is not None
+        return Table(
+            self.store if shared else np.concatenate([self.codes(), other.codes()]),
+            both("converted"),
+            both("delay"),
+            both("elapsed"),
+            both("weight"),
+            both("propensity"),
+            columns={k: np.concatenate([v, other.columns[k]]) for k, v in self.columns.items()},
+            rows=both("rows") if shared else None,
         )
 
     def with_columns(self, **columns: Floats) -> "Table":

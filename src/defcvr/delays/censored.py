@@ -41,7 +41,7 @@ class Censored(Delay, ABC):
 
     @abstractmethod
     def log_survival(self, outputs: Tensor, time: Tensor) -> Tensor:
-        """`log P(delay > time)`, from outputs `(rows, outputs, trials)` and `time > 0` `(rows, 1)`."""
+        """`log P(delay > time)`, from `(rows, outputs, trials)` and positive times `(rows, 1)`."""
 
     @abstractmethod
     def log_density(self, outputs: Tensor, time: Tensor) -> Tensor:

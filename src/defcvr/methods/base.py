@@ -71,13 +71,16 @@ class Method(LightningModule):
         # No parameter is shared between trials, so the sum gives each its own gradient.
         return {"loss": risk.sum(), "risk": risk.detach()}
 
+    def validation_logit(self, batch: Batch) -> Tensor:
+        return self.backbone(batch.codes) + self.delay.drift(batch.elapsed)
+
     def validation_loss(self, batch: Batch) -> Tensor:
         """The log loss of the label as observed, whose chance is `cvr * F(elapsed)`.
 
         That is a proper score for the CVR on immature rows too. `F` is the delay correction's
         own, or else the data's delay curve.
         """
-        logit = self.backbone(batch.codes) + self.delay.drift(batch.elapsed)
+        logit = self.validation_logit(batch)
         if batch.elapsed.min() >= self.delay.clock.maturity:
             return softplus(logit) - logit * batch.converted
         arrived = self.delay.arrived(batch.codes, batch.elapsed)

@@ -34,6 +34,10 @@ class StackedAdam(torch.optim.Optimizer):
     def lr(self) -> Tensor:
         return self.param_groups[0]["rates"]
 
+    def centre(self, parameter: Tensor, values: Tensor) -> None:
+        """Makes the parameter decay towards `values`, of its own shape, instead of towards 0."""
+        self.state[parameter]["centre"] = values.to(parameter.device)
+
     @torch.no_grad()
     def keep(self, trials: Tensor) -> None:
         """Drops all other trials from the parameters and from the optimiser's state."""
@@ -41,7 +45,7 @@ class StackedAdam(torch.optim.Optimizer):
         for parameter, state in self.state.items():
             parameter.grad = None
             parameter.data = parameter.data.index_select(-1, trials)
-            for name in ("decay", "mean", "square"):
+            for name in state.keys() & {"decay", "centre", "mean", "square"}:
                 state[name] = state[name].index_select(-1, trials)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
@@ -54,7 +58,8 @@ class StackedAdam(torch.optim.Optimizer):
                 if gradient.is_sparse:
                     self._step_rows(parameter, gradient, state)
                 else:
-                    gradient = torch.addcmul(gradient, parameter, state["decay"])
+                    excess = parameter - state["centre"] if "centre" in state else parameter
+                    gradient = torch.addcmul(gradient, excess, state["decay"])
                     self._move(parameter, gradient, state["mean"], state["square"], state["step"])
         return loss
 
@@ -79,7 +84,8 @@ class StackedAdam(torch.optim.Optimizer):
         values, decay = parameter.index_select(0, rows), state["decay"]
         if decay.dim() == parameter.dim():
             decay = decay.index_select(0, rows)
-        total.addcmul_(values, decay * (state["step"] - last))
+        excess = values - state["centre"].index_select(0, rows) if "centre" in state else values
+        total.addcmul_(excess, decay * (state["step"] - last))
         self._move(values, total, mean, square, visits.add_(1))
         parameter.index_copy_(0, rows, values)
         for name, part in zip(

@@ -1,0 +1,85 @@
+"""Which selection correction the data can support."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from defcvr.data.dataset import Dataset
+from defcvr.data.table import Floats
+from defcvr.data.weights import effective_rows
+from defcvr.methods.auto.shrunk import matching_offset
+from defcvr.model import Model
+from defcvr.parts import Part
+from defcvr.selection import Selection
+
+_FLOORS = (0.01, 0.02, 0.05, 0.1, 0.2)
+_LEAST_EFFECTIVE = 0.1
+"""Weights that leave less than this share of the rows effective are capped, or not used."""
+_LEAST_OF_EACH = 10
+
+
+@dataclass(frozen=True)
+class Correction:
+    """A decision and its reason.
+
+    Attributes:
+        floor: Under the propensities, as a share of their mean, if rows are weighted.
+        offset: Whether the intercept is to be set from the random sample.
+    """
+
+    selection: Part
+    note: str
+    floor: float | None = None
+    offset: bool = False
+
+    def propensity(self, raw: Floats | None) -> Floats | None:
+        return None if raw is None or self.floor is None else _floored(raw, self.floor)
+
+
+def _floored(propensity: Floats, floor: float) -> Floats:
+    return np.maximum(propensity, floor / np.mean(1 / propensity))
+
+
+def choose_correction(data: Dataset, given: Part) -> Correction:
+    """`given` is the preset's selection correction; any but none is the user's own choice."""
+    if given.resolve(Selection) is not Selection:
+        return Correction(given, "Selection: corrected as set by selection=.")
+    if data.unbiased_validation:
+        count, positives = len(data.validation), int(data.validation.converted.sum())
+        if min(positives, count - positives) < _LEAST_OF_EACH:
+            reason = f"{count:,} random rows with {positives:,} positives are too few to go by"
+            return Correction(given, f"Selection: not corrected, as {reason}.")
+        how = f"an offset matches the mean of the {count:,} held-out random rows"
+        return Correction(given, f"Selection: {how}.", offset=True)
+    if data.train.propensity is None:
+        if data.unobserved is not None:
+            reason = "the model already conditions on all that a click model could see"
+        else:
+            reason = "the log has no propensities; the CVRs hold for clicks like the logged ones"
+        return Correction(given, f"Selection: not corrected, as {reason}.")
+    for floor in _FLOORS:
+        share = effective_rows(1 / _floored(data.train.propensity, floor)) / len(data.train)
+        if share >= _LEAST_EFFECTIVE:
+            settings = {"propensity": "given", "floor": floor, "power": 1.0}
+            how = f"rows weigh 1 / propensity, up to {1 / floor:g} times the mean"
+            return Correction(
+                Part("selection", "defcvr.selection.IPS", settings),
+                f"Selection: {how}, which leaves {share:.0%} of them effective.",
+                floor,
+            )
+    reason = "the propensities overlap too poorly: a few rows would carry all the weight"
+    return Correction(given, f"Selection: not corrected, as {reason}.")
+
+
+def with_offset(model: Model, data: Dataset) -> Model:
+    """The model, moved to the random sample's mean.
+
+    If positives are `k` times as likely to be observed as negatives, the observed log odds are
+    the true ones plus `log k`, whatever the features. So one constant undoes selection by the
+    outcome, and no row needs a weight.
+    """
+    logit = torch.from_numpy(model.logit(data.validation.codes()))[:, None]
+    offset = matching_offset(logit, torch.tensor(data.validation.converted)[:, None]).item()
+    name = "backbone.linear.intercept"
+    return replace(model, weights=model.weights | {name: model.weights[name] + np.float32(offset)})

@@ -1,0 +1,69 @@
+"""The training schedule of `auto`'s fits."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import InstanceOf
+from torch import Tensor
+
+from defcvr.data.dataset import Dataset
+from defcvr.data.table import Table
+from defcvr.errors import NotApplicableError
+from defcvr.methods.auto.pilot import Prior
+from defcvr.methods.base import Method
+from defcvr.recipe import Recipe
+from defcvr.stacking import Batch, Setup, StackedAdam
+
+
+def matching_offset(logit: Tensor, label: Tensor) -> Tensor:
+    """For each trial, the constant that makes the mean prediction equal the mean label."""
+    offset = torch.zeros_like(logit[0])
+    for _ in range(12):
+        cvr = (logit + offset).sigmoid()
+        offset += ((label * 1.0 - cvr).sum(0) / (cvr * (1 - cvr)).sum(0)).clamp(-1, 1)
+    return offset
+
+
+class Shrunk(Method):
+    """Starts at the pilot's fit, shrinks each field by its own prior, and anneals the rate to 0.
+
+    The penalties, and not an early stop, hold it back. So it ends close to the optimum, and a
+    second fit on all rows needs no validation data.
+
+    Args:
+        offset: Whether to validate after matching the validation rows' mean.
+    """
+
+    def __init__(
+        self, stack: Setup, recipe: Recipe, *, prior: InstanceOf[Prior], epochs: int, offset: bool
+    ) -> None:
+        super().__init__(stack, recipe)
+        if self.backbone.linear is None:
+            raise NotApplicableError("method=auto needs a backbone with backbone.biases=true.")
+        self.biases = self.backbone.linear.intercept, self.backbone.linear.effects
+        self.prior, self.epochs, self.offset = prior, epochs, offset
+
+    def prepare(self, data: Dataset) -> Table:
+        table, (intercept, effects) = super().prepare(data), self.biases
+        intercept.data.fill_(self.prior.intercept)
+        effects.weight.data[:] = self._per_trial(self.prior.effects)
+        precision = np.repeat(np.array(self.prior.spreads) ** -2, effects.sizes)
+        self.stack.decays[effects.weight] = self._per_trial(precision / self.prior.rows)
+        return table
+
+    def configure_optimizers(self) -> StackedAdam:
+        self.adam = super().configure_optimizers()
+        self.adam.centre(self.biases[1].weight, self._per_trial(self.prior.centres))
+        return self.adam
+
+    def _per_trial(self, values: Any) -> Tensor:
+        return torch.tensor(values, dtype=torch.float32)[:, None].expand(-1, len(self.stack.trials))
+
+    def on_train_batch_start(self, step: tuple[Batch, int], index: int) -> None:
+        done = (step[1] + index / self.trainer.num_training_batches) / self.epochs
+        self.adam.lr.fill_((self.stack.trials[0].lr or 0) * (1 - done))
+
+    def validation_logit(self, batch: Batch) -> Tensor:
+        logit = super().validation_logit(batch)
+        return logit + matching_offset(logit, batch.converted) if self.offset else logit
