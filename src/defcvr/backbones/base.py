@@ -39,7 +39,7 @@ class Backbone(nn.Module, ABC):
 
     def __init__(self, setup: Setup, *, biases: bool = True) -> None:
         super().__init__()
-        self.linear = Linear(setup) if biases else None
+        self.linear = Linear(setup, pairs=setup.encoder.pairs) if biases else None
         self.factors = None
 
     @abstractmethod

@@ -33,7 +33,7 @@ class LogisticRegression(Backbone):
         logit = self.linear(codes)
         if self.crosses is None:
             return logit
-        token = codes.T + self.linear.effects.offsets + 1
+        token = codes.T + self.linear.effects.offsets[: len(self.linear.sizes)] + 1
         token = token * _SPREAD % _PRIME
         token = (token * token + token * _MIX) % _PRIME
         product = token.index_select(0, self.pairs[0]) * token.index_select(0, self.pairs[1])

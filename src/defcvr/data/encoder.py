@@ -83,16 +83,22 @@ class Encoder:
     Attributes:
         cross_bits: If above 0, logistic regression also gets every pair of fields, hashed into
             `2 ** cross_bits` buckets.
+        pairs: Pairs of fields whose every combination has a bias of its own.
     """
 
     inputs: tuple[Categorical | Numeric, ...]
     attributes: tuple[Attribute, ...] = ()
     cross_bits: int = 0
+    pairs: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def fields(self) -> tuple[Categorical | Numeric | Attribute, ...]:
+        return *self.inputs, *self.attributes
 
     @property
     def sizes(self) -> tuple[int, ...]:
         """How many codes each field has."""
-        return (*(f.size for f in self.inputs), *(f.size for f in self.attributes))
+        return tuple(field.size for field in self.fields)
 
     def encode(self, columns: pa.Table | pa.RecordBatch) -> Codes:
         """Codes, rows x fields, from string (categorical) and float64 (numeric) columns."""
@@ -116,7 +122,12 @@ class Encoder:
             for f in self.inputs
         ]
         attributes = [{"name": f.name, "of": f.of, "codes": f.codes} for f in self.attributes]
-        return {"inputs": inputs, "attributes": attributes, "cross_bits": self.cross_bits}
+        return {
+            "inputs": inputs,
+            "attributes": attributes,
+            "cross_bits": self.cross_bits,
+            "pairs": self.pairs,
+        }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoder":
@@ -127,4 +138,6 @@ class Encoder:
             for f in stored["inputs"]
         )
         side = tuple(Attribute(f["name"], f["of"], tuple(f["codes"])) for f in stored["attributes"])
-        return cls(inputs, side, stored["cross_bits"])
+        return cls(
+            inputs, side, stored["cross_bits"], tuple((a, b) for a, b in stored.get("pairs", ()))
+        )

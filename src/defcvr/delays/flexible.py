@@ -90,7 +90,8 @@ class NoDeF(Censored):
     """A hazard that is a sum of Gaussian kernels, each weighted by the fields (Yoshikawa & Imai).
 
     The kernels alone would leave some conversions pending forever, so a constant hazard, the last
-    output, is added: `sigmoid(logit)` is then the eventual CVR.
+    output, is added: `sigmoid(logit)` is then the eventual CVR. If no row is mature, that hazard
+    could shrink to nothing unseen, so past the last kernel the delay curve's own is added too.
     """
 
     centres: Tensor
@@ -102,16 +103,22 @@ class NoDeF(Censored):
         centres = torch.linspace(0, reach, kernels)[:, None]
         self.register_buffer("centres", centres, persistent=False)
         self.intercept.data -= 1
+        self.reach, self.tail = reach, 0.0
+        if self.curve.follow_up < self.clock.maturity:
+            halfway = self.curve.quantile((1 + self.curve.arrived(reach * self.unit)) / 2)
+            self.tail = math.log(2) / max(float(halfway) / self.unit - reach, self.bandwidth)
 
     def log_survival(self, outputs: Tensor, time: Tensor) -> Tensor:
         normal, width = torch.special.ndtr, self.bandwidth
         mass = normal((time[:, None] - self.centres) / width) - normal(-self.centres / width)
         kernels = (outputs[:, :-1].sigmoid() * mass).sum(1) * math.sqrt(2 * math.pi)
-        return -kernels - outputs[:, -1].exp() * time
+        return -kernels - outputs[:, -1].exp() * time - self.tail * (time - self.reach).relu()
 
     def log_density(self, outputs: Tensor, time: Tensor) -> Tensor:
         # A kernel's height is in units of 1 / bandwidth, so that it can follow a narrow peak.
         distance = ((time[:, None] - self.centres) / self.bandwidth).square() / 2
         log_kernels = (logsigmoid(outputs[:, :-1]) - distance).logsumexp(1)
         log_hazard = torch.logaddexp(log_kernels - math.log(self.bandwidth), outputs[:, -1])
+        if self.tail:
+            log_hazard = torch.logaddexp(log_hazard, (self.tail * (time > self.reach)).log())
         return log_hazard + self.log_survival(outputs, time)

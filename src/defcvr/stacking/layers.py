@@ -77,15 +77,29 @@ class _Lookup(torch.autograd.Function):
 
 
 class Linear(nn.Module):
-    """An unpenalised intercept plus a weight for each code: `(rows, *shape, trials)`."""
+    """An unpenalised intercept plus a weight for each code: `(rows, *shape, trials)`.
 
-    def __init__(self, setup: Setup, *shape: int, penalty: float = 1.0) -> None:
+    Args:
+        pairs: Pairs of fields whose every combination of codes gets a weight too.
+    """
+
+    def __init__(self, setup: Setup, *shape: int, pairs: Sequence[tuple[int, int]] = ()) -> None:
         super().__init__()
+        self.sizes, self.pairs = setup.encoder.sizes, pairs
+        combined = (self.sizes[first] * self.sizes[second] for first, second in pairs)
         self.intercept = setup.parameter(*shape, penalty=0)
-        self.effects = Embedding(setup, *shape, penalty=penalty)
+        self.effects = Embedding(setup, *shape, sizes=[*self.sizes, *combined])
+
+    def with_pairs(self, codes: Tensor) -> Tensor:
+        """The codes that `effects` looks up."""
+        if not self.pairs:
+            return codes
+        by_field = codes.T[: len(self.sizes)]
+        combined = [by_field[a] * self.sizes[b] + by_field[b] for a, b in self.pairs]
+        return torch.cat([by_field, torch.stack(combined)]).T
 
     def forward(self, codes: Tensor) -> Tensor:
-        return self.effects(codes).sum(0) + self.intercept
+        return self.effects(self.with_pairs(codes)).sum(0) + self.intercept
 
 
 class Dense(nn.Module):

@@ -1,15 +1,12 @@
 """Which selection correction the data can support."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats
 from defcvr.data.weights import effective_rows
-from defcvr.methods.auto.shrunk import matching_offset
-from defcvr.model import Model
 from defcvr.parts import Part
 from defcvr.selection import Selection
 
@@ -25,7 +22,9 @@ class Correction:
 
     Attributes:
         floor: Under the propensities, as a share of their mean, if rows are weighted.
-        offset: Whether the intercept is to be set from the random sample.
+        offset: Whether the intercept is to be set from the random sample. If positives are `k`
+            times as likely to be observed as negatives, the observed log odds are the true ones
+            plus `log k`, whatever the features: one constant undoes it, and no row needs a weight.
     """
 
     selection: Part
@@ -70,16 +69,3 @@ def choose_correction(data: Dataset, given: Part) -> Correction:
             )
     reason = "the propensities overlap too poorly: a few rows would carry all the weight"
     return Correction(given, f"Selection: not corrected, as {reason}.")
-
-
-def with_offset(model: Model, data: Dataset) -> Model:
-    """The model, moved to the random sample's mean.
-
-    If positives are `k` times as likely to be observed as negatives, the observed log odds are
-    the true ones plus `log k`, whatever the features. So one constant undoes selection by the
-    outcome, and no row needs a weight.
-    """
-    logit = torch.from_numpy(model.logit(data.validation.codes()))[:, None]
-    offset = matching_offset(logit, torch.tensor(data.validation.converted)[:, None]).item()
-    name = "backbone.linear.intercept"
-    return replace(model, weights=model.weights | {name: model.weights[name] + np.float32(offset)})

@@ -6,10 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from defcvr.backbones import Backbone
+from defcvr.backbones import FFM, FM, Backbone, LogisticRegression
 from defcvr.data.dataset import Dataset
 from defcvr.delays import Delay, Oracle, Piecewise
-from defcvr.methods.auto.correction import Correction, choose_correction, with_offset
+from defcvr.errors import NotApplicableError
+from defcvr.methods.auto.correction import Correction, choose_correction
+from defcvr.methods.auto.fading import Name, Terms, replayed
+from defcvr.methods.auto.level import with_mean
 from defcvr.methods.auto.pilot import Prior, find_prior
 from defcvr.methods.base import Method, Run
 from defcvr.methods.result import Fit
@@ -86,11 +89,29 @@ class _Steps:
                 return one
         model = Model.averaging([one.model for one in final])
         if self.correction.offset:
-            model = with_offset(model, data)
+            model = with_mean(model, data.validation.codes(), data.validation.converted)
+        if slopes := {} if apart else self._carry_over(recipe, whole, members[0]):
+            model = Terms(model, prior).scaled(slopes, whole.train)
         # The final fit has seen the validation rows, so the search's score is the honest one.
         facts = final[0].facts | {"val/log_loss": best.score, "train/members": len(members)}
-        notes = (self.correction.note, *_describe(prior, data, additive, len(members)))
+        notes = (self.correction.note, *_describe(prior, data, additive, len(members), slopes))
         return Fit(self.trial, model, facts, best.curves, notes)
+
+    def _carry_over(
+        self, recipe: Recipe, data: Dataset, candidate: _Candidate
+    ) -> dict[Name, float]:
+        """The share of each term that holds for later clicks, if clearly not all of it does."""
+        scalable = issubclass(recipe.backbone.resolve(Backbone), FM | FFM | LogisticRegression)
+        if not scalable or (earlier := replayed(data.sampled(_SEARCH_ROWS))) is None:
+            return {}
+        try:
+            prior = self._prior(earlier)
+            [one] = self._train(recipe, earlier, prior, [candidate])
+        except NotApplicableError:  # Such as no mature row yet, on the earlier day.
+            return {}
+        later = earlier.validation
+        later = replace(later, propensity=self.correction.propensity(later.propensity))
+        return {} if one.failed else Terms(one.model, prior).slopes(later, data.curve)
 
     def _prior(self, data: Dataset) -> Prior:
         stack = Setup(data.encoder, data.curve, [Trial()], self.recipe.backbone, hollow=True)
@@ -144,29 +165,34 @@ class _Steps:
         epochs = min(passes * math.ceil(rows / training.epoch_rows), training.max_epochs)
         settings = {"prior": prior, "epochs": epochs, "offset": self.correction.offset}
         recipe = replace(recipe, schedule=Part("method", _SHRUNK, settings))
+        data = replace(data, encoder=replace(data.encoder, pairs=prior.pairs))
         if prior.drift:
             arguments = recipe.delay.arguments | {"drift": prior.drift}
             recipe = replace(recipe, delay=replace(recipe.delay, arguments=arguments))
         return self.run(recipe, data, trials, replace(training, stopping="none", max_epochs=epochs))
 
 
-def _describe(prior: Prior, data: Dataset, additive: bool, members: int) -> list[str]:
-    fields = (*data.encoder.inputs, *data.encoder.attributes)
-    parts = np.split(prior.effects, np.cumsum(data.encoder.sizes)[:-1])
-    codes = data.validation.codes().T
-    reach = {
-        f.name: part[column].std() for f, part, column in zip(fields, parts, codes, strict=False)
-    }
-    strongest = [
-        name for name in sorted(reach, key=reach.__getitem__)[::-1][:3] if reach[name] > 0.05
-    ]
+def _describe(
+    prior: Prior, data: Dataset, additive: bool, members: int, slopes: dict[Name, float]
+) -> list[str]:
+    names = [field.name for field in data.encoder.fields]
+    pairs = ", ".join(f"{names[first]} x {names[second]}" for first, second in prior.pairs)
     notes = [
-        "Model: additive, as interactions did not improve the validation score."
-        if additive
-        else f"Model: with interactions, the average of {members} fit(s)."
+        f"Model: a bias for each value{f', and for each combination of {pairs}' * bool(pairs)}; "
+        + (
+            "embeddings did not improve the validation score."
+            if additive
+            else f"embeddings too, averaged over {members} fit(s)."
+        )
     ]
-    if strongest:
-        notes[0] += f" The fields that matter most: {', '.join(strongest)}."
+    if faded := [
+        f"{name} to {share:.0%}"
+        for at, name in enumerate(names)
+        if (share := slopes.get(("own", at), 1)) < 0.9
+    ]:
+        notes.append(
+            f"Fading: effects weaken on later clicks, so they are scaled: {', '.join(faded)}."
+        )
     if prior.drift:
         change = math.expm1(-np.mean([excess for _, excess in prior.drift]))
         notes.append(

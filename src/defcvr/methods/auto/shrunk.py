@@ -10,19 +10,11 @@ from torch import Tensor
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.errors import NotApplicableError
+from defcvr.methods.auto.level import matching_offset
 from defcvr.methods.auto.pilot import Prior
 from defcvr.methods.base import Method
 from defcvr.recipe import Recipe
 from defcvr.stacking import Batch, Setup, StackedAdam
-
-
-def matching_offset(logit: Tensor, label: Tensor) -> Tensor:
-    """For each trial, the constant that makes the mean prediction equal the mean label."""
-    offset = torch.zeros_like(logit[0])
-    for _ in range(12):
-        cvr = (logit + offset).sigmoid()
-        offset += ((label * 1.0 - cvr).sum(0) / (cvr * (1 - cvr)).sum(0)).clamp(-1, 1)
-    return offset
 
 
 class Shrunk(Method):
