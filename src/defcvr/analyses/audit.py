@@ -14,11 +14,11 @@ from defcvr.data.logs import ClickSource
 from defcvr.data.logs.axis import DAY, Axis, in_words
 from defcvr.data.logs.cut import counted
 from defcvr.data.logs.views import numbered
-from defcvr.errors import DefcvrError
 from defcvr.files import write_json
+from defcvr.reports.escape import one_line
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Audit:
     """What `audit` found.
 
@@ -78,14 +78,17 @@ class Audit:
         found = f"{counted(len(self.findings), 'finding')}:" if self.findings else "No findings."
         lines = [self.verdict(), *self.sentences(), *self.notes, "", found]
         lines += [f"- {finding}" for finding in self.findings]
-        return "\n".join(lines)
+        return "\n".join(map(one_line, lines))
+
+    def __repr__(self) -> str:
+        return self.summary()
 
     def write(self, folder: str | Path) -> Path:
         """Writes `report.html`, `metrics.json` and `by_day.csv`, and returns the report's path."""
         from defcvr.analyses.audit_report import page
         from defcvr.data.logs.streams import writing
 
-        report = Path(folder) / "report.html"
+        report = Path(folder).expanduser() / "report.html"
         page(self).write(report)
         write_json(report.with_name("metrics.json"), self.figures)
         with writing(report.with_name("by_day.csv")) as write:
@@ -99,11 +102,7 @@ def _percent(rate: float) -> str:
 
 def audit(source: Source) -> Audit:
     """Measures and checks the clicks before the cut-off. Impossible rows are reported, not used."""
-    if not isinstance(source, ClickSource):
-        raise DefcvrError(
-            f"An audit needs a click log, and dataset={source.name} has no times. "
-            "Use dataset=log, dataset=criteo or dataset=synthetic_log."
-        )
+    source = ClickSource.required(source, "An audit")
     cut = source.cut(strict=False)
     layout, converted = cut.log.layout, ~np.isnan(cut.delay)
     given = cut.column(layout.weight, cut.train)

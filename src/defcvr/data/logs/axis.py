@@ -113,7 +113,7 @@ class Axis:
         return int(self.local(np.array([moment]))[0])
 
     def parse(self, setting: str, text: str) -> int:
-        """The moment that a setting such as `as_of` names."""
+        """The moment that a setting such as `dataset.as_of` names."""
         try:
             if self.time_unit and re.fullmatch(r"-?[\d.]+(e[+-]?\d+)?", text):
                 if abs(float(text)) * unit(self.time_unit) > 3 * _LONGEST:
@@ -126,7 +126,7 @@ class Axis:
         except ValueError:
             number = ", a number in dataset.time_unit" if self.time_unit else ""
             raise DefcvrError(
-                f"dataset.{setting}={text} is not a point in time. Write a date (2024-03-01), a "
+                f"{setting}={text} is not a point in time. Write a date (2024-03-01), a "
                 f"time (2024-03-01T12:00){number}, or the time since the log's start (21d)."
             ) from None
         micros = (stamp - EPOCH.replace(tzinfo=stamp.tzinfo and UTC)) // timedelta(microseconds=1)
@@ -134,7 +134,7 @@ class Axis:
             return int(self.moments(np.array([micros]))[0])
         if self.zone is None and self.time_unit is None:
             raise DefcvrError(
-                f"dataset.{setting}={text} has a time zone and the log's times have none. "
+                f"{setting}={text} has a time zone and the log's times have none. "
                 "Leave it out, or set dataset.timezone to the log's zone."
             )
         return micros

@@ -212,10 +212,13 @@ class Cut:
         delay[which] = np.minimum(micros / DAY, np.nextafter(self.elapsed[which], np.float32(0)))
         return delay
 
+    def settled(self, rows: Index) -> Flags:
+        """Whether these rows had been followed for a whole window when observation ended."""
+        return self._click[rows] < self.end - self.window
+
     def eventual(self) -> Flags | None:
         """The final labels of the training rows, if the log runs long enough to show them all."""
-        last = int(self._click[self.train].max())
-        return self.labels(self.train) if last < self.end - self.window else None
+        return self.labels(self.train) if self.settled(self.train).all() else None
 
     def column(self, name: str | None, rows: Index) -> Floats | None:
         return None if name is None else self.log.number(name)[rows].astype(np.float32)

@@ -172,6 +172,11 @@ class Chunk:
             return np.where(zoned, micros, Axis(spelling.timezone).moments(micros))
         return micros
 
+    def require(self, name: str, good: np.ndarray, reason: str) -> None:
+        """Refuses the first cell of the column that is not `good`."""
+        with self._cells(name):
+            cells.require(good, reason)
+
     def _filled(self, name: str) -> pa.Array:
         return cells.filled(self.raw(name), self.sheet.reader.spelling.missing)
 

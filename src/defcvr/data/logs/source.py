@@ -48,6 +48,13 @@ def accepted_by(parse: Callable[[str], object]) -> AfterValidator:
     return AfterValidator(check)
 
 
+def as_setting(value: Any) -> Any:
+    """A time, a length of time or a path as text. Anything else stays as it is."""
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f}s"
+    return str(value) if isinstance(value, date | os.PathLike | np.datetime64) else value
+
+
 @dataclass(frozen=True)
 class _Unclicked:
     codes: Codes
@@ -77,12 +84,18 @@ class ClickSource(Source):
     cache: bool = True
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, timedelta):
-                vars(self)[name] = f"{value.total_seconds():f}s"
-            elif isinstance(value, date | os.PathLike | np.datetime64):
-                vars(self)[name] = str(value)
+        vars(self).update({name: as_setting(value) for name, value in vars(self).items()})
         super().__post_init__()
+
+    @staticmethod
+    def required(source: Source, task: str) -> "ClickSource":
+        """`source`, which must be a click log for `task`."""
+        if not isinstance(source, ClickSource):
+            raise DefcvrError(
+                f"{task} needs a click log, and dataset={source.name} has no times. "
+                "Use dataset=log, dataset=criteo or dataset=synthetic_log."
+            )
+        return source
 
     @abstractmethod
     def layout(self) -> Layout:
@@ -180,7 +193,7 @@ class ClickSource(Source):
                     raise DefcvrError(f"dataset.{name}={text} needs a unit: {text}d or {text}s.")
                 lengths[name] = duration(text)
         moments = {
-            name: log.axis.parse(name, text)
+            name: log.axis.parse(self.prefix + name, text)
             for name in ("as_of", "observed_until")
             if (text := getattr(self, name)) is not None
         }

@@ -1,6 +1,6 @@
 """Reads rows to score and writes results, a batch at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,12 +33,14 @@ class Piece:
         columns: The encoder's inputs, as dictionary-encoded text and float64.
         codes: `encoder.encode(columns)`.
         extra: The `number` column, or the days from the `time` column to `as_of`; NaN where empty.
+        blank_rows: How many were skipped so far.
     """
 
     rows: pa.RecordBatch
     columns: pa.RecordBatch
     codes: Codes
     extra: Floats | None
+    blank_rows: int
 
 
 def read(
@@ -55,7 +57,7 @@ def read(
 
     Args:
         hints: `hints()` of the source that the model was trained on.
-        number: A further column of numbers to read.
+        number: A further column to read, of elapsed times.
         time: Or a column of click times, whose elapsed time at `as_of` is wanted. It is counted in
             whole ticks of `resolution` days, as in training.
     """
@@ -87,13 +89,26 @@ def read(
         columns = {name: chunk.text(name) for name in texts}
         columns |= {name: chunk.number(name) for name in numbers}
         columns = columns or {features.CONSTANT.name: pa.nulls(count, pa.float64())}
-        extra = np.asarray(chunk.number(number)) if number else None
+        extra = None
         if time:
             extra = elapsed(chunk, time)
+            chunk.require(time, ~(extra < 0), f"is after as_of={as_of}. Choose a later as_of.")
+        elif number:
+            extra = np.asarray(chunk.number(number))
+            chunk.require(number, ~(extra < 0), "is below 0, which no elapsed time can be.")
         codes = features.encode(encoder, columns, count)
-        return Piece(chunk.rows, pa.record_batch(columns), codes, extra)
+        return Piece(chunk.rows, pa.record_batch(columns), codes, extra, reader.blank_rows)
 
     return reader.read(parts, wanted, convert, "Scoring", whole_rows=is_file)
+
+
+def giving_way(names: Sequence[str], reserved: Collection[str]) -> list[str]:
+    """A user's column names, with `input_` before any that an output needs for itself."""
+
+    def free(name: str) -> str:
+        return free(f"input_{name}") if name in reserved or name in names else name
+
+    return [free(name) if name in reserved else name for name in names]
 
 
 @contextmanager

@@ -106,6 +106,8 @@ class SyntheticLogSource(ClickSource):
         self, sizes: list[int], numeric: int, follow_up: float
     ) -> Iterator[tuple[Draw, np.ndarray, np.ma.MaskedArray]]:
         """Each draw, with its click and conversion times in microseconds from the start."""
+        if not (isinstance(follow_up, int | float) and follow_up >= 0):
+            raise DefcvrError(f"follow_up={follow_up} is not valid: give a number of days.")
         tick = self._tick()
         for draw in World(self, sizes, numeric).draws(self._horizon()):
             click = (draw.time * (DAY / tick)).astype(np.int64) * tick

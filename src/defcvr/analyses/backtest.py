@@ -1,0 +1,218 @@
+"""Whether correcting the delay would have paid, against ignoring it and against waiting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from defcvr import presets
+from defcvr.analyses import backtest_report
+from defcvr.analyses.output import write_table
+from defcvr.analyses.replay import Cutoffs, Round, replay
+from defcvr.analyses.training import Config
+from defcvr.data.dataset import Source
+from defcvr.data.logs import ClickSource
+from defcvr.data.table import Floats
+from defcvr.errors import DefcvrError
+from defcvr.metrics.bootstrap import bootstrap
+from defcvr.metrics.scores import log_losses, reliability
+from defcvr.reports.escape import one_line
+from defcvr.reports.tables import Estimate
+
+_BASELINES = ("none", "mature")
+"""Options of `delay=`: ignoring the delay, and waiting until labels are final."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A method over all the cut-offs where it applies, with 95% intervals.
+
+    Attributes:
+        excess: The share by which its log loss exceeds the chosen method's on the same clicks.
+        calibration: Predicted over actual conversions.
+        reliability: The mean prediction and the actual rate in each tenth of the predictions.
+    """
+
+    cutoffs: int
+    log_loss: Estimate
+    excess: Estimate
+    calibration: Estimate
+    reliability: list[tuple[float, float]]
+
+    @property
+    def beaten(self) -> bool:
+        """Whether the chosen method is better beyond chance."""
+        return self.excess.interval is not None and self.excess.interval[0] > 0
+
+
+@dataclass(frozen=True, repr=False)
+class Backtest:
+    """What `backtest` found.
+
+    Attributes:
+        methods: The chosen method, the same ignoring the delay, the same waiting, then any others.
+        standings: Of those that apply at some cut-off.
+        table: A row per method and cut-off: `method`, `cutoff`, then the metrics of a run.
+        segments: A row per method and segment: `method`, `segment`, `clicks`, `actual`,
+            `predicted` and `calibration_ratio`.
+        by: The column that makes the segments; None for click days.
+    """
+
+    methods: tuple[str, ...]
+    standings: dict[str, Standing]
+    table: pa.Table
+    segments: pa.Table
+    by: str | None
+    notes: tuple[str, ...]
+
+    @property
+    def pays(self) -> bool:
+        """Whether the chosen method beats ignoring the delay, and waiting if that is possible."""
+        return all(
+            self.standings[name].beaten for name in self.methods[1:3] if name in self.standings
+        )
+
+    def verdict(self) -> str:
+        name = self.methods[0]
+        chosen, ignoring, waiting = map(self.standings.get, self.methods[:3])
+        assert chosen is not None
+        if ignoring is None or not ignoring.beaten:
+            return "The correction does not pay here: ignoring the delay is not clearly worse."
+        gain = (
+            f"ignoring the delay adds {ignoring.excess.value:.2%} to the log loss of {name}, and "
+            f"predicts {ignoring.calibration.value:.0%} of the conversions where {name} predicts "
+            f"{chosen.calibration.value:.0%}"
+        )
+        if waiting is None:
+            return f"The correction pays: {gain}."
+        if waiting.beaten:
+            cost = f"{waiting.excess.value:.2%}"
+            return f"The correction pays: {gain}; waiting for final labels adds {cost} to the loss."
+        return f"Correct the delay, or wait for final labels, which is not clearly worse: {gain}."
+
+    def summary(self) -> str:
+        """A short account for a terminal."""
+        lines = map(one_line, [self.verdict(), *self.notes])
+        return "\n".join([*lines, "", backtest_report.standings(self).text()])
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def write(self, folder: str | Path) -> Path:
+        """Writes `report.html`, `results.csv` and `segments.csv`; returns the report's path."""
+        report = Path(folder).expanduser() / "report.html"
+        backtest_report.page(self).write(report)
+        write_table(report.with_name("results.csv"), self.table)
+        write_table(report.with_name("segments.csv"), self.segments)
+        return report
+
+
+def backtest(
+    source: Source, configs: Sequence[Config], cutoffs: Cutoffs = 4, by: str | None = None
+) -> Backtest:
+    """Compares the methods with two baselines, which are the first one with another `delay=`.
+
+    Args:
+        by: The column that makes the segments; by default the first categorical feature.
+    """
+    source = ClickSource.required(source, "A backtest")
+    named = _with_baselines(configs)
+    by = by or next(iter(source.layout().categorical), None)
+    read = source.notes(source.cut())[2:]
+    rounds, notes = replay(source, named, cutoffs, by)
+    for name in named:
+        if refused := [each for each in rounds if name in each.refusals]:
+            where = (
+                "any cut-off"
+                if len(refused) == len(rounds)
+                else ", ".join(e.cutoff for e in refused)
+            )
+            notes.append(f"'{name}' does not apply at {where}: {refused[0].refusals[name]}")
+    applied = {name: own for name in named if (own := [e for e in rounds if name in e.cvr])}
+    rows: list[dict[str, Any]] = [
+        {"method": name, "cutoff": each.cutoff, **each.metrics[name]}
+        for name, own in applied.items()
+        for each in own
+    ]
+    columns = dict.fromkeys(key for row in rows for key in row)
+    return Backtest(
+        tuple(named),
+        {name: _standing(name, next(iter(named)), own) for name, own in applied.items()},
+        pa.table({key: [row.get(key) for row in rows] for key in columns}),
+        pa.concat_tables(_segments(name, own) for name, own in applied.items()),
+        by,
+        (*notes, *read),
+    )
+
+
+def _with_baselines(configs: Sequence[Config]) -> dict[str, Config]:
+    correcting = [config for config in configs if config["choices"]["delay"] not in _BASELINES]
+    if not correcting:
+        raise DefcvrError(
+            "A backtest needs a method that corrects the delay, such as auto or logreg_fsiw. "
+            "It adds the baselines itself."
+        )
+    chosen = correcting[0]
+    name = chosen["choices"]["method"]
+    named = {name: chosen}
+    for delay in _BASELINES:
+        swapped = {
+            "delay": presets.read("delay", delay),
+            "choices": chosen["choices"] | {"delay": delay},
+        }
+        named[f"{name} delay={delay}"] = {**chosen, **swapped}
+    return named | {config["choices"]["method"]: config for config in configs}
+
+
+def _standing(name: str, chosen: str, rounds: Sequence[Round]) -> Standing:
+    label, weight, cvr, rival = (
+        np.concatenate(parts)
+        for parts in zip(
+            *((e.label, e.weight, e.cvr[name], e.cvr[chosen]) for e in rounds), strict=True
+        )
+    )
+    losses = log_losses(cvr, label), log_losses(rival, label)
+    terms = weight * np.array([*losses, cvr, label, np.ones(len(cvr))])
+
+    def statistic(times: Floats) -> Floats:
+        loss, rival_loss, predicted, actual, total = terms @ times
+        return np.array([loss / total, loss / rival_loss - 1, predicted / (actual or np.nan)])
+
+    if not weight @ label:
+        raise DefcvrError(
+            f"None of the {len(label):,} test clicks of {name} converted, so there is nothing to "
+            "score. Choose other cutoffs or a longer dataset.test_period."
+        )
+    values, bounds = statistic(np.ones(len(cvr))), bootstrap(statistic, len(cvr))
+    loss, excess, calibration = (
+        Estimate(value, interval=(low, high))
+        for value, (low, high) in zip(values.tolist(), bounds.T.tolist(), strict=True)
+    )
+    predicted, actual, _ = reliability(cvr, label, weight, 10)
+    points = list(zip(predicted.tolist(), actual.tolist(), strict=True))
+    return Standing(len(rounds), loss, excess, calibration, points)
+
+
+def _segments(name: str, rounds: Sequence[Round]) -> pa.Table:
+    rows = pa.concat_tables(
+        pa.table(
+            {
+                "segment": pa.array(each.segments).take(each.segment),
+                "actual": each.weight * each.label,
+                "predicted": each.weight * each.cvr[name],
+            }
+        )
+        for each in rounds
+    )
+    sums = [([], "count_all"), ("actual", "sum"), ("predicted", "sum")]
+    table = rows.group_by("segment", use_threads=False).aggregate(sums)
+    table = table.select(["segment", "count_all", "actual_sum", "predicted_sum"])
+    table = table.rename_columns(["segment", "clicks", "actual", "predicted"])
+    table = table.sort_by([("clicks", "descending"), ("segment", "ascending")])
+    actual, predicted = np.asarray(table["actual"]), np.asarray(table["predicted"])
+    ratio = pa.array(predicted / np.where(actual > 0, actual, np.nan))
+    table = table.add_column(0, "method", pa.repeat(name, len(table)))
+    return table.append_column("calibration_ratio", ratio)

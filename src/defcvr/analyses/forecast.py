@@ -1,0 +1,150 @@
+"""How many conversions the clicks already made will bring in the end."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from defcvr.analyses import forecast_report
+from defcvr.analyses.audit_checks import follow_up
+from defcvr.analyses.output import write_table
+from defcvr.analyses.training import Config, train
+from defcvr.analyses.uncertainty import LEVEL, Outlook, sums
+from defcvr.data.dataset import Source
+from defcvr.data.logs import ClickSource
+from defcvr.data.logs.streams import giving_way
+from defcvr.data.logs.views import numbered
+from defcvr.data.table import Floats, Table
+from defcvr.files import write_json
+from defcvr.model import Model
+from defcvr.reports.escape import one_line
+
+_MISFIT = 0.05
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast:
+    """Totals of conversions within the window. They use `dataset.weight` if there is one.
+
+    Attributes:
+        table: A row per group: its label, `clicks`, `observed`, `expected`, `lower` and `upper`.
+        total: The same for all clicks, with `to_come`, and `actual` if the log shows it.
+        actual: Per group, where the log runs on until its labels are final; else NaN.
+        by: The column that makes the groups; None for click days.
+        warnings: Reasons to doubt the forecast.
+    """
+
+    table: pa.Table
+    total: dict[str, float]
+    actual: Floats
+    by: str | None
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def verdict(self) -> str:
+        seen, due, expected, lower, upper = (
+            f"{self.total[name]:,.0f}"
+            for name in ("observed", "to_come", "expected", "lower", "upper")
+        )
+        if not self.total["to_come"]:
+            return f"No click is still open, so the {seen} conversions so far are final."
+        return (
+            f"{seen} conversions so far, and about {due} still to come: {expected} in all "
+            f"({LEVEL:.0%} interval {lower} to {upper})."
+        )
+
+    def hindsight(self) -> list[str]:
+        """What then came, if the log shows it."""
+        if "actual" not in self.total or not self.total["to_come"]:
+            return []
+        actual = self.total["actual"]
+        inside = self.total["lower"] <= actual <= self.total["upper"]
+        return [
+            f"The log runs on past the cut-off, which the forecast does not use: "
+            f"{actual - self.total['observed']:,.0f} more came, {actual:,.0f} in all, "
+            f"{'inside' if inside else 'outside'} the interval."
+        ]
+
+    def summary(self) -> str:
+        """A short account for a terminal."""
+        lines = map(one_line, [self.verdict(), *self.hindsight(), *self.warnings, *self.notes])
+        return "\n".join([*lines, "", forecast_report.groups(self, 10).text()])
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def write(self, folder: str | Path) -> Path:
+        """Writes `report.html`, `metrics.json` and `forecast.csv`; returns the report's path."""
+        report = Path(folder).expanduser() / "report.html"
+        forecast_report.page(self).write(report)
+        write_json(report.with_name("metrics.json"), self.total)
+        write_table(report.with_name("forecast.csv"), self.table)
+        return report
+
+
+def forecast(source: Source, config: Config, by: str | None = None) -> Forecast:
+    """Trains at the cut-off, and adds up each open click's chance of converting still."""
+    source = ClickSource.required(source, "A forecast")
+    source.groups(by)  # A mistyped column fails before training.
+    return forecast_with(train(source, config)[2].model, source, by)
+
+
+def forecast_with(model: Model, source: ClickSource, by: str | None = None) -> Forecast:
+    """`model` must have been trained on `source`."""
+    clicks, cut, groups = source.clicks(), source.cut(), source.groups(by)
+    used, group = numbered(groups.store)
+    outlook = _outlook(model, clicks)
+    weight = outlook.weight
+
+    def totals(group: np.ndarray, own_rates: bool) -> dict[str, np.ndarray]:
+        observed = sums(group, weight * clicks.converted)
+        lower, upper = outlook.bounds(group, own_rates)
+        return {
+            "clicks": np.bincount(group),
+            "observed": observed.astype(np.int64) if clicks.weight is None else observed,
+            "expected": observed + sums(group, weight * outlook.pending),
+            "lower": observed + lower,
+            "upper": observed + upper,
+        }
+
+    columns = totals(group, own_rates=by is not None and len(used) > 1)
+    [name] = giving_way([by or "date"], columns)
+    table = pa.table({name: pa.array(groups.labels).take(used), **columns})
+    total = {key: value.item() for key, value in totals(0 * group, own_rates=False).items()}
+    total["to_come"] = total["expected"] - total["observed"]
+    actual: Floats = np.full(len(used), np.nan)
+    if cut.end > cut.cutoff:
+        final = np.where(cut.settled(cut.train), cut.labels(cut.train), np.nan)
+        actual = sums(group, weight * final)
+        if not np.isnan(actual).any():
+            total["actual"] = float(actual.sum())
+    notes = (*source.notes(cut), f"Method: {model.about['method']}.")
+    return Forecast(
+        table, total, actual, by, (*_doubts(outlook), *map(str, follow_up(cut, model.curve))), notes
+    )
+
+
+def _outlook(model: Model, clicks: Table) -> Outlook:
+    codes, elapsed = clicks.codes(), clicks.elapsed
+    cvr, arrived, pending = model.cvr(codes, elapsed), np.ones(len(clicks)), np.zeros(len(clicks))
+    young = np.flatnonzero(elapsed < model.curve.clock.maturity)
+    for rows in np.array_split(young, len(young) // 2**20 + 1):
+        arrived[rows] = model.arrived(codes[rows], elapsed[rows])
+        pending[rows] = model.pending(codes[rows], elapsed[rows], cvr[rows])
+    pending[clicks.converted] = 0
+    return Outlook(clicks, model.curve, cvr, arrived, pending)
+
+
+def _doubts(outlook: Outlook) -> Iterator[str]:
+    weight = outlook.weight * outlook.immature
+    chance = outlook.cvr * outlook.arrived
+    seen, fitted = weight @ outlook.clicks.converted, weight @ chance
+    if abs(seen - fitted) > max(_MISFIT * fitted, 3 * np.sqrt(weight**2 @ chance)):
+        yield (
+            f"The model expects {fitted:,.0f} conversions so far from the clicks younger than the "
+            f"window, and there are {seen:,.0f}, so the forecast probably runs "
+            f"{'low' if seen > fitted else 'high'}. Use method=auto, or a shorter "
+            "dataset.train_period if the rate has moved."
+        )
