@@ -66,7 +66,7 @@ class Model:
         backbone = self.backbone.build(Backbone, setup)
         network = Network(backbone, self.delay.build(Delay, setup) if self.delay else Delay(setup))
         for name, parameter in network.named_parameters():
-            stored = torch.from_numpy(np.require(self.weights[name], requirements="CW"))
+            stored = torch.from_numpy(np.require(self.weights[name], requirements=["C", "W"]))
             parameter.data = stored.view(parameter.shape)
         return network.eval().requires_grad_(False)
 
@@ -125,6 +125,10 @@ class Model:
             scratch.mkdir()
             (scratch / _WEIGHTS).write_bytes(save(weights))
             (scratch / _DESCRIPTION).write_text(json.dumps(description, allow_nan=False))
+
+    @staticmethod
+    def is_stored_in(folder: Path) -> bool:
+        return (folder / _DESCRIPTION).is_file() and (folder / _WEIGHTS).is_file()
 
     @classmethod
     def load(cls, folder: Path) -> "Model":

@@ -1,19 +1,32 @@
 """One function for each command. Each imports what it needs, so that none waits for the others."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from defcvr import presets
 from defcvr.cli import schemas
 from defcvr.cli.arguments import config_folders
+from defcvr.data.logs import ClickSource, SyntheticLogSource
+from defcvr.data.logs.streams import writing
 from defcvr.errors import DefcvrError
+from defcvr.recipe import PARTS
 from defcvr.reports import tracking
 from defcvr.reports.escape import one_line
 from defcvr.reports.tables import ReportTable
+
+if TYPE_CHECKING:
+    from defcvr.analyses.audit import Audit
+    from defcvr.analyses.backtest import Backtest
+    from defcvr.analyses.forecast import Forecast
+    from defcvr.model import Model
 
 _SHOWN = (
     "test/",
@@ -95,6 +108,100 @@ def report(config: DictConfig) -> None:
     elsewhere = any(o.startswith("hydra.run.dir=") for o in HydraConfig.get().overrides.hydra)
     result = build_report(Path(config.folder).expanduser(), _folder() if elsewhere else None)
     print(f"{result.text}\nWritten to {result.page}")
+
+
+def _path(config: DictConfig, key: str) -> Path:
+    if config[key] in (None, ""):
+        raise DefcvrError(f"This command needs {key}=...")
+    return Path(config[key]).expanduser()
+
+
+def _model_and_output(config: DictConfig) -> tuple["Model", Path]:
+    folder, output = _path(config, "model"), _path(config, "output")
+    from defcvr.model import Model
+
+    if Model.is_stored_in(output.parent):
+        raise DefcvrError(f"{output.parent} holds a model and nothing else. Choose another output.")
+    return Model.load(folder), output
+
+
+def predict(config: DictConfig) -> None:
+    values = _values(config)
+    from defcvr.serving.predict import Question, write_scores
+
+    question = Question(**{field.name: values[field.name] for field in fields(Question)})
+    model, output = _model_and_output(config)
+    tally = write_scores(model, _path(config, "input"), output, question)
+    _say(*tally.sentences(), f"Written to {output}")
+
+
+def _answer(result: "Audit | Backtest | Forecast") -> None:
+    report = result.write(_folder())
+    print(f"{result.summary()}\n\nWritten to {report}")
+
+
+def audit(config: DictConfig) -> None:
+    from defcvr.analyses.audit import audit
+
+    source = schemas.source_of(config, _values(config))
+    with ThreadPoolExecutor(1) as pool:  # Arrow reads the log while Python imports matplotlib.
+        pool.submit(import_module, "defcvr.analyses.audit_report")
+        result = audit(source)
+    _answer(result)
+
+
+def backtest(config: DictConfig) -> None:
+    values = _values(config)
+    source, configs = schemas.source_of(config, values), [values]
+    if names := values["methods"]:
+        keys = (o.lstrip("+~").partition("=")[0] for o in HydraConfig.get().overrides.task)
+        if clash := [key for key in keys if key.partition(".")[0] in ("method", *PARTS)]:
+            raise DefcvrError(f"methods takes presets as they are. Use method= to set {clash[0]}.")
+        shared = {
+            key: values[key] for key in ("trainer", *presets.TRIAL_KEYS) if values[key] is not None
+        }
+        names = names if isinstance(names, list) else [names]
+        configs = [presets.compose(str(n), shared, config_folders(sys.argv)) for n in names]
+    from defcvr.analyses.backtest import backtest
+
+    _answer(backtest(source, configs, values["cutoffs"], values["by"] or None))
+
+
+def forecast(config: DictConfig) -> None:
+    values = _values(config)
+    source = schemas.source_of(config, values)
+    from defcvr.analyses.forecast import forecast
+
+    _answer(forecast(source, values, values["by"] or None))
+
+
+def export(config: DictConfig) -> None:
+    values, output = _values(config), _path(config, "output")
+    if values["model"] or output.suffix.lower() == ".onnx":
+        model, output = _model_and_output(config)
+        from defcvr.serving.graph import RULES, write_onnx
+
+        _say(f"Inputs: {', '.join(write_onnx(model, output))}.", RULES, f"Written to {output}")
+        return
+    source = ClickSource.required(schemas.source_of(config, values), "Weighting")
+    with writing(output, source.paths()) as write:
+        from defcvr.serving.weights import describe, row_weights
+
+        weights = row_weights(source, values)
+        for batch in source.rows_with(weights):
+            write(batch)
+    _say(*source.notes(source.cut()), describe(weights["weight"]), f"Written to {output}")
+
+
+def simulate(config: DictConfig) -> None:
+    values, output = _values(config), _path(config, "output")
+    source = schemas.source_of(config, values)
+    if not isinstance(source, SyntheticLogSource):
+        raise DefcvrError("Only dataset=synthetic_log can be simulated.")
+    if output.exists():
+        raise DefcvrError(f"{output} exists, and may be a real log. Remove it, or choose another.")
+    source.write(output, values["format"], values["follow_up"])
+    _say(f"Wrote a synthetic log to {output}")
 
 
 def dashboard(config: DictConfig) -> None:

@@ -1,5 +1,8 @@
 """The `defcvr` command: picks a subcommand, hands its arguments to Hydra, and shortens errors."""
 
+import atexit
+import gc
+import io
 import os
 import re
 import sys
@@ -17,6 +20,7 @@ COMMANDS = {
     "backtest": "Replay a click log to see whether correcting the delay pays",
     "forecast": "Estimate the conversions still to come from clicks already made",
     "export": "Write a model as ONNX, or a method's row weights as a table",
+    "simulate": "Write a synthetic click log to try the other commands on",
     "dashboard": "Save a dashboard for sweeps to a W&B project",
 }
 _USAGE = """\
@@ -36,6 +40,8 @@ examples:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        _own_process()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(_USAGE.format(commands="\n".join(f"  {n:<10} {t}" for n, t in COMMANDS.items())))
@@ -52,17 +58,33 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _run(command, arguments)
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:  # As under `| head`. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except Exception as error:
         if os.environ.get("DEFCVR_DEBUG") or (message := _explain(error)) is None:
             raise
         sys.exit(f"defcvr: error: {message}")
 
 
+def _own_process() -> None:
+    """Settings for a process that does nothing but run the command."""
+    # Imports make many objects and little garbage, and the collection at exit scans them all.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def _run(command: str, arguments: list[str]) -> None:
     from defcvr.cli.arguments import for_hydra
 
     arguments = for_hydra(command, arguments)
-    if command == "compare" or "--multirun" in arguments:
+    if {"-h", "--help"} & set(arguments):
+        from defcvr.cli import help
+
+        arguments.append(help.override(command, COMMANDS[command], arguments))
+    elif command == "compare" or "--multirun" in arguments:
         from defcvr.experiments.workers import warm_up
 
         warm_up()

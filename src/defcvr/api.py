@@ -1,0 +1,237 @@
+"""The Python API. It leaves no file, log or cache behind, and docs/python.md describes it.
+
+`clicks` and `conversions` are pandas, Polars or Arrow tables, or paths. `settings` are those of the
+command line: the `dataset.` ones by their bare names, and `backbone.dim` as `backbone__dim`.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from defcvr import presets
+from defcvr.analyses import audit as auditing
+from defcvr.data.dataset import Source
+from defcvr.data.logs import ClickSource, LogSource, SyntheticLogSource
+from defcvr.data.logs.source import as_setting
+from defcvr.data.table import Floats
+from defcvr.errors import DefcvrError, suggest
+from defcvr.recipe import PARTS
+
+if TYPE_CHECKING:  # These need torch, which an audit does without.
+    from defcvr.analyses.backtest import Backtest
+    from defcvr.analyses.forecast import Forecast
+    from defcvr.model import Model
+
+_METHOD_KEYS = ("method", "trainer", *PARTS, *presets.TRIAL_KEYS)
+
+
+def _split(
+    clicks: Any, conversions: Any, settings: Mapping[str, Any]
+) -> tuple[Source, dict[str, Any]]:
+    """The source, and the settings that are the method's, by their dotted names."""
+    kind = type(clicks) if isinstance(clicks, Source) else LogSource
+    names = {field.name for field in fields(kind)} - {"name", "path"}
+    own, others = {}, {}
+    for name, value in settings.items():
+        if name in names:
+            own[name] = value
+        elif name.partition("__")[0] in _METHOD_KEYS:
+            others[name.replace("__", ".")] = _plain(value)
+        else:
+            raise DefcvrError(
+                f"There is no setting '{name}'. {suggest(name, [*names, *_METHOD_KEYS])}"
+            )
+    if isinstance(clicks, ClickSource):
+        return clicks.replace(**own), others
+    if isinstance(clicks, Source):
+        return replace(clicks, **own), others
+    is_path = [isinstance(each, str | os.PathLike) for each in (clicks, conversions)]
+    if conversions is not None and is_path[0] != is_path[1]:
+        raise DefcvrError("Give the clicks and the conversions both as tables or both as paths.")
+    if is_path[0]:
+        return LogSource.of(
+            {"path": clicks, "conversions": conversions, "cache": False} | own
+        ), others
+    return LogSource.of(own).with_frames(clicks, conversions), others
+
+
+def _plain(value: Any) -> Any:
+    """A setting in a form that JSON and OmegaConf can hold."""
+    value = as_setting(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, np.generic):
+        return value.item()
+    is_list = hasattr(value, "__iter__") and not isinstance(value, str)
+    return [_plain(each) for each in value] if is_list else value
+
+
+class CVRModel:
+    """Predicts the chance that a click converts within the window, in scikit-learn's manner.
+
+    Attributes:
+        model_: What `fit` learned.
+        notes_: Sentences on what was read, set aside and decided.
+        metrics_: What `defcvr train` writes to `metrics.json`; empty after `load`.
+    """
+
+    model_: "Model"
+    notes_: list[str]
+    metrics_: dict[str, float]
+
+    def __init__(self, method: str = "auto", **settings: Any) -> None:
+        self.method, self.settings = method, settings
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {"method": self.method, **self.settings}
+
+    def set_params(self, **params: Any) -> Self:
+        self.method = params.pop("method", self.method)
+        self.settings = self.settings | params
+        return self
+
+    def __repr__(self) -> str:
+        return f"CVRModel({', '.join(f'{k}={v!r}' for k, v in self.get_params().items())})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import Tags, TargetTags
+
+        return Tags(estimator_type=None, target_tags=TargetTags(required=False))
+
+    def fit(self, clicks: Any, y: None = None, *, conversions: Any = None) -> Self:
+        """The labels come from the conversion times, so there is no `y`."""
+        if y is not None:
+            raise DefcvrError(
+                "fit takes no labels: they come from the column that conversion_time names. "
+                "Pass a table of conversions as conversions=..."
+            )
+        source, overrides = _split(clicks, conversions, self.settings)
+        config = presets.compose(self.method, overrides)
+        from defcvr.analyses.training import scored, train
+
+        experiment, data, fit = train(source, config)
+        about = fit.model.about | {"settings": _plain(self.settings)}
+        self.model_, self.notes_ = replace(fit.model, about=about), about["notes"]
+        self.metrics_ = scored(experiment, data, fit)[1]
+        return self
+
+    def _fitted(self) -> "Model":
+        if not hasattr(self, "model_"):
+            raise DefcvrError("This model has not been trained. Call fit first.")
+        return self.model_
+
+    def _score(self, rows: Any, **question: Any) -> dict[str, Floats]:
+        from defcvr.serving.predict import Question, score
+
+        return score(self._fitted(), rows, Question(**question))
+
+    def predict(self, rows: Any, horizon: Any = None) -> Floats:
+        """Each row's chance of converting within the window, or within `horizon` such as `7d`."""
+        return self._score(rows, horizon=horizon)["cvr" if horizon is None else "cvr_horizon"]
+
+    def predict_proba(self, rows: Any) -> Floats:
+        """Two columns: the chance of not converting, and `predict`."""
+        cvr = self.predict(rows)
+        return np.column_stack([1 - cvr, cvr])
+
+    def predict_pending(
+        self,
+        rows: Any,
+        *,
+        elapsed: str | None = None,
+        click_time: str | None = None,
+        as_of: Any = None,
+    ) -> Floats:
+        """Each row's chance of converting still, given that it has not so far.
+
+        Args:
+            elapsed: The column of days since the click.
+            click_time: Or the column of click times; by default the one that `fit` used.
+            as_of: The moment up to which the time since `click_time` is counted.
+        """
+        if elapsed is None and click_time is None:
+            click_time = self.settings.get("click_time", LogSource.click_time)
+        return self._score(rows, elapsed=elapsed, click_time=click_time, as_of=as_of)["cvr_pending"]
+
+    def save(self, folder: str | Path) -> None:
+        """Writes the folder that `load` and `defcvr predict` read."""
+        self._fitted().save(Path(folder).expanduser())
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """From `save`, or from the `model/` folder of a run."""
+        from defcvr.model import Model
+
+        model = Model.load(Path(folder).expanduser())
+        loaded = cls(model.about.get("method", "auto"), **model.about.get("settings", {}))
+        loaded.model_, loaded.notes_, loaded.metrics_ = model, model.about.get("notes", []), {}
+        return loaded
+
+    def to_onnx(self, path: str | Path) -> None:
+        from defcvr.serving.graph import write_onnx
+
+        write_onnx(self._fitted(), Path(path).expanduser())
+
+
+load = CVRModel.load
+
+
+def audit(clicks: Any, conversions: Any = None, **settings: Any) -> auditing.Audit:
+    """How much the delay misleads in a log, and what else is wrong with it. It trains nothing."""
+    return auditing.audit(_split(clicks, conversions, settings)[0])
+
+
+def backtest(
+    clicks: Any,
+    conversions: Any = None,
+    *,
+    method: str = "auto",
+    methods: Sequence[str] | None = None,
+    cutoffs: int | Sequence[Any] = 4,
+    by: str | None = None,
+    **settings: Any,
+) -> "Backtest":
+    """Replays a log, to see whether correcting the delay would have paid."""
+    source, overrides = _split(clicks, conversions, settings)
+    names = [methods] if isinstance(methods, str) else methods or [method]
+    configs = [presets.compose(name, overrides) for name in names]
+    from defcvr.analyses.backtest import backtest
+
+    return backtest(source, configs, cutoffs, by)
+
+
+def forecast(
+    clicks: Any,
+    conversions: Any = None,
+    *,
+    method: str = "auto",
+    by: str | None = None,
+    **settings: Any,
+) -> "Forecast":
+    """The conversions that the clicks already made will bring, per click day or `by` a column."""
+    source, overrides = _split(clicks, conversions, settings)
+    config = presets.compose(method, overrides)
+    from defcvr.analyses.forecast import forecast
+
+    return forecast(source, config, by)
+
+
+def row_weights(
+    clicks: Any, conversions: Any = None, *, method: str = "logreg_fsiw", **settings: Any
+) -> pa.Table:
+    """The label and the weight of each click before the cut-off; `row` counts from 1."""
+    source, overrides = _split(clicks, conversions, settings)
+    log, config = ClickSource.required(source, "Weighting"), presets.compose(method, overrides)
+    from defcvr.serving.weights import row_weights
+
+    return pa.Table.from_batches(log.rows_with(row_weights(log, config)))
+
+
+def simulate(follow_up: float = 0.0, **settings: Any) -> pa.Table:
+    """A synthetic log, as exported `follow_up` days after its last click."""
+    return SyntheticLogSource.of(settings).frame(follow_up)

@@ -1,0 +1,1 @@
+"""Taking what was learned elsewhere: scored files, ONNX graphs and row weights."""

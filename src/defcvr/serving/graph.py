@@ -1,0 +1,140 @@
+"""A model as one ONNX graph, from the user's columns to `cvr`."""
+
+import logging
+import re
+import unicodedata
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from defcvr import __version__
+from defcvr.data.encoder import FIRST, MISSING, RARE, UNSEEN, Categorical, Numeric
+from defcvr.data.logs.features import CONSTANT
+from defcvr.data.logs.streams import giving_way
+from defcvr.errors import DefcvrError
+from defcvr.files import atomic
+from defcvr.model import Model
+
+_OPSET, _ML_OPSET, _IR = 18, 2, 8
+_MOST_BYTES = 2**31 - 2**27
+_INSIDE = "defcvr/"
+"""Starts every inner name of the graph, so that none is also the name of a column."""
+RULES = (
+    "One input per column, of shape (rows,). A numeric column is float64, NaN where missing. "
+    "A categorical column is text without surrounding spaces, in Unicode NFC, '' where missing; "
+    "write whole numbers in decimal digits. '7.0' counts as '7', and 'True' and 'TRUE' as 'true' "
+    "(likewise 'false'). The output 'cvr' is float32, of shape (rows,)."
+)
+
+
+class _Scorer(nn.Module):
+    """`Model.cvr`, from the codes of the categorical columns and the values of the numeric ones."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.encoder, self.backbone = model.encoder, model.network.backbone
+
+    def forward(self, columns: list[Tensor]) -> Tensor:
+        codes = [
+            _binned(column, field) if isinstance(field, Numeric) else column
+            for field, column in zip(self.encoder.inputs, columns, strict=True)
+        ]
+        for side in self.encoder.attributes:
+            codes.append(torch.tensor(side.codes).index_select(0, codes[side.of]))
+        return self.backbone(torch.stack(codes, 1)).mean(1).sigmoid()
+
+
+def _binned(values: Tensor, field: Numeric) -> Tensor:
+    edges = torch.tensor([-torch.inf, *field.edges], dtype=torch.float64)
+    return torch.where(values.isnan(), MISSING, (values[:, None] >= edges).sum(1) + (FIRST - 1))
+
+
+def _spellings(field: Categorical) -> dict[str, int]:
+    """The code of each known text, and of the other spellings that reading takes for it."""
+    known = {value: FIRST + at for at, value in enumerate(field.values)}
+    codes = {"": MISSING}
+    for value, code in (known | dict.fromkeys(field.rare, RARE)).items():
+        codes[value] = codes[unicodedata.normalize("NFD", value)] = code
+        if re.fullmatch(r"0|-?[1-9][0-9]*", value):
+            codes[f"{value}.0"] = code
+        elif value in ("true", "false"):
+            codes[value.title()] = codes[value.upper()] = code
+    return codes
+
+
+def _traced(model: Model) -> Any:
+    examples = [
+        torch.zeros(3, dtype=torch.float64 if isinstance(field, Numeric) else torch.int64)
+        for field in model.encoder.inputs
+    ]
+    rows, level = torch.export.Dim("rows"), logging.root.manager.disable
+    logging.disable(logging.WARNING)  # The exporter and its optimisers narrate every step.
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            program = torch.onnx.export(
+                _Scorer(model).eval(),
+                (examples,),
+                dynamic_shapes=([{0: rows}] * len(examples),),
+                opset_version=_OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    finally:
+        logging.disable(level)
+    assert program is not None
+    return program.model_proto
+
+
+def write_onnx(model: Model, path: Path) -> list[str]:
+    """Returns the names of the graph's inputs."""
+    fields = model.encoder.inputs
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise DefcvrError(f"A model is exported to a file that ends in .onnx, not to {path}.")
+    if not (find_spec("onnx") and find_spec("onnxscript")):
+        raise DefcvrError("Exporting to ONNX needs an extra: pip install 'defcvr[onnx]'.")
+    if fields == (CONSTANT,):
+        raise DefcvrError("This model has no features, so it predicts a constant. Train with some.")
+    if sum(weights.nbytes for weights in model.weights.values()) > _MOST_BYTES:
+        raise DefcvrError("An ONNX file holds 2 GB. Lower backbone.dim or dataset.hash_bits.")
+    import onnx
+    from onnx.helper import make_node, make_opsetid, make_tensor_value_info
+
+    graph = onnx.compose.add_prefix_graph(_traced(model).graph, _INSIDE)
+    names = giving_way([field.name for field in fields], ["cvr"])
+    inputs, nodes = [], []
+    for name, field, inner in zip(names, fields, graph.input, strict=True):
+        if isinstance(field, Numeric):
+            kind, node = onnx.TensorProto.DOUBLE, make_node("Identity", [name], [inner.name])
+        else:
+            codes = _spellings(field)
+            kind = onnx.TensorProto.STRING
+            node = make_node(
+                "LabelEncoder",
+                [name],
+                [inner.name],
+                domain="ai.onnx.ml",
+                keys_strings=list(codes),
+                values_int64s=list(codes.values()),
+                default_int64=UNSEEN,
+            )
+        inputs.append(make_tensor_value_info(name, kind, ["rows"]))
+        nodes.append(node)
+    for node in graph.node:
+        node.ClearField("metadata_props")  # The tracer's stack traces hold this machine's paths.
+    nodes += [*graph.node, make_node("Identity", [graph.output[0].name], ["cvr"])]
+    output = make_tensor_value_info("cvr", onnx.TensorProto.FLOAT, ["rows"])
+    whole = onnx.helper.make_model(
+        onnx.helper.make_graph(nodes, "defcvr", inputs, [output], graph.initializer),
+        opset_imports=[make_opsetid("", _OPSET), make_opsetid("ai.onnx.ml", _ML_OPSET)],
+        ir_version=_IR,
+        producer_name="defcvr",
+        producer_version=__version__,
+        doc_string=RULES,
+    )
+    with atomic(path) as scratch:
+        scratch.write_bytes(whole.SerializeToString())
+    return names

@@ -1,0 +1,137 @@
+"""Scoring files and frames with a model, a batch at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+
+from defcvr.data.encoder import UNSEEN
+from defcvr.data.logs import LogSource, streams
+from defcvr.data.logs.axis import DAY, duration, in_words
+from defcvr.data.logs.cut import counted
+from defcvr.data.logs.source import accepted_by, as_setting
+from defcvr.data.table import Clock, Floats
+from defcvr.errors import DefcvrError
+from defcvr.model import Model
+from defcvr.settings import Settings, checked
+
+
+@dataclass
+class Question(Settings):
+    """What is asked about each row besides `cvr`; docs/predict.md describes these settings.
+
+    Attributes:
+        dataset: How the input spells its values, where that differs from the training data.
+    """
+
+    horizon: Annotated[str | None, accepted_by(duration)] = None
+    elapsed: str | None = None
+    click_time: str | None = None
+    as_of: str | None = None
+    dataset: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.horizon, self.as_of = map(as_setting, (self.horizon, self.as_of))
+        super().__post_init__()
+        given = {name: value for name, value in self.dataset.items() if value is not None}
+        self.dataset = checked(LogSource, given, LogSource.prefix)
+        if self.elapsed and self.click_time:
+            raise DefcvrError("Set either elapsed or click_time, not both.")
+        if self.as_of and not self.click_time:
+            raise DefcvrError("as_of needs click_time: the column that the time is counted from.")
+
+    def reach(self, clock: Clock) -> float | None:
+        """The elapsed time by which every delay up to and including the horizon has shown."""
+        if self.horizon is None:
+            return None
+        length, tick = duration(self.horizon), round(clock.resolution * DAY)
+        length = length // tick * tick if tick else length
+        if length / DAY > clock.window:
+            raise DefcvrError(
+                f"horizon={self.horizon} is longer than the model's window of "
+                f"{in_words(clock.window * DAY)}. Train with a longer dataset.window."
+            )
+        return (length + tick) / DAY
+
+
+@dataclass
+class Tally:
+    """What was scored.
+
+    Attributes:
+        unseen: Per column, the rows whose value training never met.
+    """
+
+    rows: int = 0
+    unseen: Counter[str] = field(default_factory=Counter)
+    blank_rows: int = 0
+
+    def sentences(self) -> list[str]:
+        shares = [
+            f"{name} {count / self.rows:.1%} ({count:,})"
+            for name, count in self.unseen.most_common()
+            if count
+        ]
+        lines = [
+            f"Scored {counted(self.rows, 'row')}.",
+            f"Values unseen in training: {', '.join(shares) or 'none'}.",
+        ]
+        return lines + [f"Skipped {counted(self.blank_rows, 'blank row')}."] * bool(self.blank_rows)
+
+
+def _scored(
+    model: Model, source: Any, question: Question, tally: Tally
+) -> Iterator[tuple[pa.RecordBatch, dict[str, Floats]]]:
+    clock = model.curve.clock
+    reach = question.reach(clock)
+    for piece in streams.read(
+        source,
+        model.encoder,
+        model.about.get("reading", {}) | question.dataset,
+        number=question.elapsed,
+        time=question.click_time,
+        as_of=question.as_of,
+        resolution=clock.resolution,
+    ):
+        codes = piece.codes
+        scores = {"cvr": model.cvr(codes)}
+        if reach is not None:
+            scores["cvr_horizon"] = scores["cvr"] * model.arrived(codes, np.full(len(codes), reach))
+        if piece.extra is not None:
+            elapsed = np.nan_to_num(piece.extra)
+            pending = model.pending(codes, elapsed, model.cvr(codes, elapsed))
+            scores["cvr_pending"] = np.where(np.isnan(piece.extra), np.nan, pending)
+        tally.rows, tally.blank_rows = tally.rows + len(codes), piece.blank_rows
+        for column, values in zip(model.encoder.inputs, codes.T, strict=False):
+            tally.unseen[column.name] += int(np.count_nonzero(values == UNSEEN))
+        yield piece.rows, scores
+
+
+def score(model: Model, source: Any, question: Question) -> dict[str, Floats]:
+    """`cvr` and the other answers for each row of a frame, file, folder or glob."""
+    parts = [scores for _, scores in _scored(model, source, question, Tally())]
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def write_scores(model: Model, source: str | Path, output: Path, question: Question) -> Tally:
+    """Writes the rows of `source` beside their scores, while the next ones are being scored."""
+    tally, written = Tally(), None
+    with streams.writing(output, [source]) as write, ThreadPoolExecutor(1) as pool:
+        for rows, scores in _scored(model, source, question, tally):
+            if written:
+                written.result()
+            written = pool.submit(write, _beside(rows, scores))
+        if written:
+            written.result()
+    return tally
+
+
+def _beside(rows: pa.RecordBatch, scores: Mapping[str, Floats]) -> pa.RecordBatch:
+    names = streams.giving_way(rows.schema.names, scores)
+    added = [pa.array(values, from_pandas=True) for values in scores.values()]
+    return pa.record_batch([*rows.columns, *added], names=[*names, *scores])
