@@ -29,8 +29,9 @@ def choose_deadline(curve: DelayCurve, elapsed: Floats) -> float:
     """The shortest deadline whose weights would be about as right as any deadline's.
 
     With deadline `t`, the weight model learns `F(e) / F(e + t)` in place of `F(e)`, and only for
-    `e` up to the log's span less `t`. A short deadline errs in the first way, a long one in the
-    second; the delay curve says by how much.
+    `e` up to the log's span less `t`. The first makes recent rows weigh too little, the second
+    old rows too much; the delay curve says by how much. The CVR model never sees `e`, so what
+    counts is the sum of the two: the weighted conversions should add up to the eventual ones.
     """
     span = float(elapsed.max())
     sample = np.quantile(elapsed[:: max(len(elapsed) // 100_000, 1)], np.linspace(0, 1, 201))
@@ -40,7 +41,7 @@ def choose_deadline(curve: DelayCurve, elapsed: Floats) -> float:
     known = np.minimum(sample, span - candidates)
     learned = curve.arrived(known) / np.maximum(curve.arrived(known + candidates), 1e-9)
     learned[:, sample >= curve.clock.maturity] = 1
-    error = np.abs(learned - curve.arrived(sample)).mean(axis=1)
+    error = np.abs((curve.arrived(sample) / np.maximum(learned, 1e-9)).mean(axis=1) - 1)
     return float(candidates[np.argmax(error <= error.min() + 1e-3), 0])
 
 
