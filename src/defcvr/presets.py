@@ -1,5 +1,7 @@
 """The YAML presets, read without Hydra, for the Python API and for studies."""
 
+import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
@@ -16,6 +18,18 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1
 """A wheel holds the configs inside the package; a checkout, at its root."""
 _GROUPS = ("method", "trainer", *PARTS)
 TRIAL_KEYS = tuple(field.name for field in fields(Trial))
+
+
+def importable(folder: str | Path) -> Path:
+    """A user's config folder, whose modules this process and its workers can now import."""
+    folder = Path(folder).expanduser().resolve()
+    if not folder.is_dir():
+        raise DefcvrError(f"There is no config folder {folder}. Check --config-dir.")
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        paths = filter(None, [os.getenv("PYTHONPATH"), str(folder)])
+        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    return folder
 
 
 def options(group: str, folders: Sequence[Path] = ()) -> dict[str, Path]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from pathlib import Path
 
 from defcvr import presets
@@ -15,6 +14,9 @@ _TEXT = re.compile(
 )
 _LISTS = ("dataset.categorical", "dataset.numeric", "dataset.missing")
 _ITEM = re.compile(r"""\s*('(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^,]+)\s*(?:,|$)""")
+_OPEN = re.compile(r"(dataset\.where|study\.(fixed|conditions|variants|windows|labels))\..+")
+"""Groups whose keys are the user's to choose, and so need no `+`."""
+_SHOWING = ("-c", "--cfg", "-i", "--info")
 _FLAGS_WITH_VALUE = (
     "-c",
     "--cfg",
@@ -44,13 +46,10 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
             overrides.append(f"folder={argument}")
         else:
             overrides.append(argument)
-    folders = config_folders(flags)
-    for folder in map(str, folders):  # The user's classes lie beside their presets.
-        if folder not in sys.path:
-            sys.path.append(folder)
-            os.environ["PYTHONPATH"] = os.pathsep.join(
-                filter(None, [os.getenv("PYTHONPATH"), folder])
-            )
+    folders = [presets.importable(folder) for folder in config_folders(flags)]
+    if any(flag.partition("=")[0] in _SHOWING for flag in flags):  # Hydra refuses these with -m.
+        flags = [flag for flag in flags if flag != "--multirun"]
+        overrides = [o for o in overrides if command != "train" or not o.startswith("grid=")]
     if command == "train" and any(override.startswith("grid=") for override in overrides):
         overrides = _with_grid(overrides, folders)
         flags = list(dict.fromkeys([*flags, "--multirun"]))
@@ -84,9 +83,9 @@ def _with_grid(overrides: list[str], folders: list[Path]) -> list[str]:
 
 def _quoted(override: str, sweeping: bool) -> str:
     """Paths and column names are text, whatever characters they hold and however they look."""
-    key, _, value = override.partition("=")
+    key, equals, value = override.partition("=")
     name = key.lstrip("+")
-    if name.startswith("dataset.where."):
+    if _OPEN.fullmatch(name) and equals:
         key = f"++{name}"
     if name in _LISTS:
         lists = re.split(r"(?<=\]),(?=\[)", value) if sweeping else [value]
@@ -97,7 +96,7 @@ def _quoted(override: str, sweeping: bool) -> str:
         or value in ("", "null")
         or value.startswith(("choice(", "range("))
     ):
-        return override
+        return key + equals + value
     if sweeping and not name.startswith("hydra.") and not os.path.exists(value):
         return f"{key}={_items(value)}"
     return f"{key}={_quote(value)}"

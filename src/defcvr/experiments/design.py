@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -11,13 +11,17 @@ from defcvr import presets
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
 from defcvr.errors import DefcvrError, suggest
-from defcvr.experiments.experiment import Experiment, flatten
+from defcvr.experiments.experiment import Experiment, dotted, flatten
 from defcvr.experiments.jobs import Search
 from defcvr.files import fingerprint
+from defcvr.recipe import PARTS, Training
 from defcvr.settings import Count, Settings, one_of
 
 _MOST_TRIALS = 1_000_000
 REFERENCES = ("oracle", "counting")
+_TUNABLE = tuple(key for key in presets.TRIAL_KEYS if key != "seed")
+_COMMON = (*_TUNABLE, *(f"trainer.{setting.name}" for setting in fields(Training)))
+"""The settings that every method has."""
 
 
 @dataclass
@@ -72,23 +76,12 @@ class Plan:
 
     def searches(self) -> list[Search]:
         """In the order that lets each draw of the data serve all methods before the next."""
-        design, conditions = self.design, self.design.conditions
-        tunable = [key for key in presets.TRIAL_KEYS if key != "seed"]
-        for key in self.grid.keys() - set(tunable):
-            raise DefcvrError(f"A grid cannot vary '{key}'. {suggest(key, tunable)}")
-        for key, values in conditions.items():
-            if not (isinstance(values, list) and values):
-                raise DefcvrError(f"study.conditions needs a list of values for '{key}'.")
-        axes = (*self.grid.values(), *conditions.values(), self.methods)
-        if (count := math.prod(map(len, axes)) * design.seeds) > _MOST_TRIALS:
-            raise DefcvrError(
-                f"The study has {count:,} trials, and the limit is {_MOST_TRIALS:,}. "
-                "Use a smaller grid or fewer seeds."
-            )
+        design, conditions = self.design, dotted(self.design.conditions)
+        self._check(conditions)
         of_data = {k: v for k, v in conditions.items() if k.startswith("dataset.")}
         of_method = {k: v for k, v in conditions.items() if k not in of_data}
         variants = [(name, *v) for name in self.methods for v in self._variants(name, of_method)]
-        for key in of_method.keys() - {key for _, condition, _ in variants for key in condition}:
+        for key in of_method.keys() - {key for _, point, *_ in variants for key in point}:
             raise DefcvrError(f"study.conditions varies '{key}', which none of its methods has.")
         protocol = Experiment.of(self.source, {**variants[0][2], **self.shared}).protocol
         varied = (*of_data, *(["dataset.window"] if design.per else []))
@@ -97,13 +90,12 @@ class Plan:
         searches = []
         for setting, source in self._sources(of_data):
             for replicate, seed, drawn in self._replicates(source):
-                for name, condition, config in variants:
+                for name, condition, config, points in variants:
                     shared = {k: v | config.get(k, {}) for k, v in self.shared.items()}
                     experiment = Experiment.of(drawn, config | shared | {"seed": seed})
-                    grid = {} if name in design.untuned else self.grid
                     base = presets.trial_of(config | {"seed": seed})
-                    trials = [replace(base, **point) for point in _points(grid)]
-                    both = setting | condition
+                    trials = [replace(base, **point) for point in points]
+                    both = flatten(setting | condition)
                     place = f"{name}-{replicate}" + (f"-{fingerprint(both)[:8]}" if both else "")
                     searches.append(
                         Search(
@@ -120,19 +112,50 @@ class Plan:
                     )
         return searches
 
+    def _check(self, conditions: Mapping[str, Any]) -> None:
+        for key in self.grid.keys() - set(_TUNABLE):
+            raise DefcvrError(f"A grid cannot vary '{key}'. {suggest(key, _TUNABLE)}")
+        for where, axes in (("study.conditions", conditions), ("A grid", self.grid)):
+            for key, values in axes.items():
+                if not (isinstance(values, list | tuple) and values):
+                    raise DefcvrError(f"{where} needs a list of values for '{key}'.")
+        sizes = map(len, (*self.grid.values(), *conditions.values(), self.methods))
+        if (count := math.prod(sizes) * self.design.seeds) > _MOST_TRIALS:
+            raise DefcvrError(
+                f"The study has {count:,} trials, and the limit is {_MOST_TRIALS:,}. "
+                "Use a smaller grid or fewer seeds."
+            )
+        # A key that only other methods have is no mistake: a study may be run on some of its own.
+        known = {*_COMMON, *PARTS}
+        for group in (*PARTS, "method"):
+            for name in presets.options(group, self.folders):
+                preset = presets.read(group, name, self.folders)
+                known.update(dotted(preset if group == "method" else {group: preset}))
+        for key in dotted(self.design.fixed).keys() - known:
+            raise DefcvrError(f"study.fixed has no setting '{key}'. {suggest(key, known)}")
+
     def _variants(
         self, name: str, conditions: Mapping[str, list[Any]]
-    ) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
-        """A method's config under each condition. Keys that it lacks do not apply to it."""
+    ) -> Iterator[tuple[dict[str, Any], dict[str, Any], list[dict[str, Any]]]]:
+        """Each condition that a method meets, with its config and its points of the grid.
+
+        Keys that the method lacks do not apply to it, and what the study sets is not tuned.
+        """
         on_log = isinstance(self.source, ClickSource)
         oracle = {"method": "logreg" if on_log else "ips", "delay": "oracle"}
-        own = dict(({"oracle": oracle} | self.design.variants).get(name, {}))
-        method = own.pop("method", name)
-        known = {*flatten(presets.compose(method, own, self.folders)), *presets.TRIAL_KEYS}
-        known |= {"backbone", "delay", "selection"} if name not in REFERENCES else set()
-        fixed = {key: value for key, value in flatten(self.design.fixed).items() if key in known}
-        for point in _points({key: values for key, values in conditions.items() if key in known}):
-            yield point, presets.compose(method, fixed | own | point, self.folders)
+        own = dotted(({"oracle": oracle} | self.design.variants).get(name, {}))
+        method, fixed = own.pop("method", name), dotted(self.design.fixed)
+        swappable = () if name in REFERENCES else PARTS
+        for swap in _points({key: conditions[key] for key in swappable if key in conditions}):
+            parts = {key: fixed[key] for key in swappable if key in fixed}
+            config = presets.compose(method, parts | own | swap, self.folders)
+            known = {*dotted(config), *_COMMON}
+            applied = parts | {key: value for key, value in fixed.items() if key in known} | own
+            for point in _points({k: values for k, values in conditions.items() if k in known}):
+                given = applied | swap | point
+                grid = {key: values for key, values in self.grid.items() if key not in given}
+                points = _points({} if name in self.design.untuned else grid)
+                yield swap | point, presets.compose(method, given, self.folders), points
 
     def _sources(
         self, conditions: Mapping[str, list[Any]]
@@ -144,14 +167,17 @@ class Plan:
                 *groups, last = key.split(".")[1:]
                 place = values
                 for group in groups:
-                    place = place.setdefault(group, {})
+                    if not isinstance(place := place.setdefault(group, {}), dict):
+                        raise DefcvrError(f"study.conditions varies '{key}', which is no setting.")
                 place[last] = value
             source = self.source.of(values) if point else self.source
             if design.per is None:
                 yield point, source
                 continue
             log = _log(source, "study.per")
-            windows = design.windows or dict.fromkeys([*log.values(design.per)][:3], log.window)
+            windows = design.windows or dict.fromkeys(
+                [*whole(log).values(design.per)][:3], log.window
+            )
             for value, window in windows.items():
                 where = log.where | {design.per: value}
                 yield point | {design.per: value}, log.replace(where=where, window=window)
@@ -162,7 +188,7 @@ class Plan:
         if days is None:
             return [(seed, seed, source) for seed in range(self.design.seeds)]
         log = _log(source, "study.days")
-        span = log.span()
+        span = whole(log).span()
         last = math.floor(min(math.floor(span.last_click) + 1, span.end - span.clock.window) + 1e-3)
         first = span.cutoff if log.as_of is not None else last - days
         if first <= span.first_click or first + days > last:
@@ -173,6 +199,11 @@ class Plan:
                 "dataset.window, or move dataset.as_of."
             )
         return [(day, 0, log.at(first + day, test_days=1)) for day in range(days)]
+
+
+def whole(log: ClickSource) -> ClickSource:
+    """The log with all its clicks. At the default cut-off, a training period may hold none."""
+    return log.replace(train_period=None)
 
 
 def _log(source: Source, setting: str) -> ClickSource:

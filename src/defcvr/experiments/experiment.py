@@ -63,11 +63,19 @@ class Experiment:
         return fingerprint(self.protocol, self.source.stamp(), self.recipe, training, self.seed)
 
 
-def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Scalar]:
-    flat: dict[str, Scalar] = {}
+def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under keys such as `backbone.dim`."""
+    flat: dict[str, Any] = {}
     for name, value in values.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{name}.")
-        elif prefix + name not in _INCIDENTAL:
-            flat[prefix + name] = str(value) if isinstance(value, list | tuple) else value
+        key = f"{prefix}{name}"
+        flat |= dotted(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
     return flat
+
+
+def flatten(values: Mapping[str, Any]) -> dict[str, Scalar]:
+    """Settings as a record holds them: dotted, with lists as text, and only those that matter."""
+    return {
+        key: str(value) if isinstance(value, list | tuple) else value
+        for key, value in dotted(values).items()
+        if key not in _INCIDENTAL
+    }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from defcvr.errors import DefcvrError
 from defcvr.experiments.experiment import Experiment
 from defcvr.files import fingerprint
 from defcvr.reports.records import RECORDS_FILE, Record, Scalar
@@ -69,4 +70,9 @@ def finished_as(folder: Path) -> str | None:
     """The key of the work that was finished in a folder, if any was."""
     if not ((folder / RECORDS_FILE).is_file() and (folder / JOB_FILE).is_file()):
         return None
-    return json.loads((folder / JOB_FILE).read_bytes())["key"]
+    try:
+        return json.loads((folder / JOB_FILE).read_bytes())["key"]
+    except (ValueError, KeyError, TypeError):
+        raise DefcvrError(
+            f"{folder / JOB_FILE} is damaged. Remove it, and that job will be run again."
+        ) from None

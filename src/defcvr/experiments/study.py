@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from defcvr.data.curve import DelayCurve, estimate_curve
 from defcvr.data.logs import ClickSource
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
-from defcvr.experiments.design import REFERENCES, Plan
+from defcvr.experiments.design import REFERENCES, Plan, whole
 from defcvr.experiments.jobs import Search
 from defcvr.experiments.sweep import is_finished
 from defcvr.experiments.workers import run_stacks
@@ -60,10 +61,15 @@ def run_study(plan: Plan, workers: int | None = None) -> Report:
         seeds=sorted({search.replicate for search in searches}),
         trials=sum(len(search.trials) for search in searches if search.name in ran),
         intervals=_intervals(done) if design.days else [],
-        curve=plan.source.load(0).curve if isinstance(plan.source, ClickSource) else None,
+        curve=_curve(plan.source) if isinstance(plan.source, ClickSource) else None,
     )
     write_study(plan.folder, study)
     return build_report(plan.folder)
+
+
+def _curve(log: ClickSource) -> DelayCurve:
+    cut = whole(log).cut()
+    return estimate_curve(cut.delay, cut.elapsed, cut.clock)
 
 
 def _intervals(searches: Sequence[Search]) -> list[Interval]:

@@ -27,6 +27,8 @@ def is_finished(folder: Path, key: str) -> bool:
 
 def missing_stacks(jobs: Sequence[Job]) -> list[list[Job]]:
     """The jobs that have yet to run, grouped by experiment, with each seed's groups together."""
+    if len({job.folder for job in jobs}) < len(jobs):
+        raise DefcvrError("Jobs would share a folder. Let hydra.sweep.subdir differ between them.")
     groups: dict[str, list[Job]] = {}
     for job in jobs:
         key = job.experiment.key()

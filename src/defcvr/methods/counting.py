@@ -8,6 +8,7 @@ import torch
 
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
+from defcvr.errors import NotApplicableError
 from defcvr.methods.base import Method, Run
 from defcvr.methods.result import Fit
 from defcvr.recipe import Recipe, Training
@@ -39,7 +40,8 @@ class Counting(Method):
 
     def prepare(self, data: Dataset) -> Table:
         table = super().prepare(data)
-        assert self.backbone.linear is not None
+        if self.backbone.linear is None:
+            raise NotApplicableError("Counting needs a backbone with biases. Use backbone=logreg.")
         effects, mean = self.backbone.linear.effects, table.converted.mean()
         tables = effects.weight.data.split(list(effects.sizes))[: len(data.encoder.inputs)]
         for weights, codes in zip(tables, table.codes().T, strict=False):

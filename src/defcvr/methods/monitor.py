@@ -1,6 +1,5 @@
 """The callback that validates, stops and checkpoints a stack of trials."""
 
-import pickle
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +10,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
+from defcvr.errors import DefcvrError
 from defcvr.files import atomic
 from defcvr.methods.base import Method
 from defcvr.methods.datamodule import CVRDataModule
@@ -48,6 +48,12 @@ class Monitor(Callback):
         [optimiser] = trainer.optimizers
         assert isinstance(optimiser, StackedAdam)
         self.optimiser = optimiser
+        for name, parameter in module.named_parameters():
+            if parameter.requires_grad and parameter not in optimiser.state:
+                raise DefcvrError(
+                    f"The parameter '{name}' has no trial axis, and would not be trained. Make it "
+                    "with setup.parameter or a layer of defcvr.stacking."
+                )
         batches = self.data.validation_batches(rows_at_once(module))
         self._validation = move_data_to_device(batches, module.device)
         if self.checkpoint and self.checkpoint.exists():
@@ -112,13 +118,16 @@ class Monitor(Callback):
             "optimiser": self.optimiser.state_dict(),
         }
         with atomic(path) as scratch, scratch.open("wb") as file:
-            torch.save(state, file)
+            try:
+                torch.save(state, file)
+            except RuntimeError as error:  # Closing the archive fails too, and hides a full disk.
+                raise error.__context__ or error from None
         self._saved = time.monotonic()
 
     def _resume(self, path: Path) -> None:
         try:
             state = torch.load(path, map_location="cpu", weights_only=True)
-        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+        except Exception:  # The unpickler raises whatever the damage leads it to.
             return  # Starting again gives the same result, only later.
         if len(state["live"]) < len(self.live):
             self._keep(state["live"])

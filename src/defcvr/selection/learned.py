@@ -26,7 +26,8 @@ class LearnedPropensity(Selection):
 
     def prepare(self, data: Dataset, censored: bool) -> Table:
         table = super().prepare(data, censored)
-        self.exposure.intercept.data.fill_(math.log(self.share / (1 - self.share)))
+        # Just off the optimum, where the gradient would be rounding noise for Adam to amplify.
+        self.exposure.intercept.data.fill_(math.log(self.share / (1 - self.share)) - 0.05)
         return table
 
     def propensity(self, logit: Tensor) -> Tensor:

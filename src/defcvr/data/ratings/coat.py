@@ -55,15 +55,25 @@ class CoatSource(RatingFiles):
         users, items = map(np.arange, train.shape)
         return Ratings(users, items, pairs[0], pairs[1], attributes, propensity)
 
-    def _files(self) -> dict[str, bytes]:
+    def stamp(self) -> str:
+        self._archive()  # A sweep's first run would otherwise see the data change under it.
+        return super().stamp()
+
+    def _archive(self) -> Path | None:
+        """The archive, downloaded if need be; None if the files are unpacked."""
         place = self.location
         if place.is_dir() and any(place.rglob("train.ascii")):
-            return {f.name: f.read_bytes() for f in place.rglob("*") if f.name in _FILES}
+            return None
         archive = place if place.is_file() else place / "coat.zip"
         if not archive.exists():
             if self.path:
                 raise DefcvrError(f"There is no Coat data at {place}. {_REMEDY}")
             self._download(archive)
+        return archive
+
+    def _files(self) -> dict[str, bytes]:
+        if (archive := self._archive()) is None:
+            return {f.name: f.read_bytes() for f in self.location.rglob("*") if f.name in _FILES}
         try:
             with zipfile.ZipFile(archive) as opened:
                 names = {Path(member).name: member for member in opened.namelist()}

@@ -73,7 +73,7 @@ class RatingsSource(Source):
         if chosen.label.all() or not chosen.label.any():
             raise DefcvrError(
                 f"All training ratings of dataset={self.name} have the same label, so there is "
-                "nothing to learn. Check dataset.threshold."
+                "nothing to learn. Check dataset.threshold or, if they are simulated, dataset.rows."
             )
         encoder = Encoder(
             tuple(
@@ -84,6 +84,11 @@ class RatingsSource(Source):
         )
         splitting, delaying = np.random.default_rng(seed).spawn(2)
         seen = self.delay.censor(chosen.user, chosen.item, chosen.label, delaying)
+        if not seen.converted.any():
+            raise DefcvrError(
+                "The simulated delays hide every positive. Raise dataset.delay.period, or lower "
+                "dataset.delay.mislabel_ratio."
+            )
         train = Table(
             _codes(encoder, chosen.user, chosen.item),
             seen.converted,
