@@ -1,0 +1,2 @@
+_target_: gamma_delay.TwoWaits
+features: true
