@@ -1,0 +1,32 @@
+"""Sweeps and studies logged offline, and read back from W&B's files."""
+
+from pathlib import Path
+
+import pytest
+
+from cli.commands import SMALL, metrics, run
+from reports.test_tracking import read_run, values, wandb  # noqa: F401 - isolates the library
+
+OFFLINE = ["logger=wandb", "logger.mode=offline", "logger.project=my shop", *SMALL]
+
+
+def test_each_job_of_a_sweep_is_a_run_in_the_sweeps_group():
+    run("train", "-m", "method=mf", "lr=0.03,0.1", *OFFLINE, "hydra.sweep.dir=sweep")
+    for folder, lr in (("sweep/0", 0.03), ("sweep/1", 0.1)):
+        found, scores = read_run(Path(folder)), metrics(folder)
+        started = found["run"][0]
+        assert (started.project, started.run_group) == ("my shop", "sweep")
+        config = values(started.config.update)
+        assert (config["method"], config["lr"], config["backbone/dim"]) == ("mf", lr, 4)
+        assert len(found["history"]) == scores["train/epochs"]
+        summary = values(item for record in found["summary"] for item in record.update)
+        assert summary["test/auc"] == pytest.approx(scores["test/auc"])
+
+
+def test_a_study_logs_its_table_and_figures():
+    run("compare", "study.methods=[mf]", "study.seeds=1", *OFFLINE, "hydra.run.dir=study")
+    found = read_run(Path("study"))
+    assert found["run"][0].job_type == "study"
+    logged = values(found["history"][0].item)
+    assert any(key.startswith("study/table") for key in logged)
+    assert "image-file" in str(logged)

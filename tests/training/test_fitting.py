@@ -1,0 +1,151 @@
+"""Stopping, checkpoints, and the limits of a fit."""
+
+import errno
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from defcvr import memory, presets
+from defcvr.backbones import MF
+from defcvr.data.logs import SyntheticLogSource
+from defcvr.errors import DefcvrError
+from defcvr.methods import fit, fitting
+from defcvr.methods.monitor import Monitor
+from defcvr.methods.stopping import Progress
+from defcvr.recipe import Training
+from defcvr.trial import Trial
+from samples import displays, predicted, ratings, trained
+
+TRIALS = [Trial(lr=1e-12), Trial(lr=0.01), Trial(lr=1e37, weight_decay=1e30), Trial(lr=0.003)]
+TRAINING = Training(max_epochs=7, patience=1, checkpoint_seconds=0)
+
+
+def crossed():
+    return SyntheticLogSource(rows=3000, crosses=True, hash_bits=16).load(0)
+
+
+class Killed(Exception):
+    pass
+
+
+def kill_after(epochs, patch):
+    save = Monitor._save
+
+    def save_and_die(monitor, path):
+        save(monitor, path)
+        if monitor.data.epoch == epochs:
+            raise Killed
+
+    patch.setattr(Monitor, "_save", save_and_die)
+
+
+@pytest.mark.parametrize(
+    ("method", "load"), [("drjldef", ratings), ("asips", ratings), ("logreg_dfm", crossed)]
+)
+def test_a_resumed_fit_equals_the_unbroken_one(method, load, tmp_path, monkeypatch):
+    recipe, data = presets.load(method), load()
+    if load is crossed:
+        assert fitting.build(recipe, data, TRIALS, TRAINING).backbone.crosses.sparse
+    unbroken = fit(recipe, data, TRIALS, TRAINING)
+    with monkeypatch.context() as patch:
+        kill_after(3, patch)
+        with pytest.raises(Killed):
+            fit(recipe, data, TRIALS, TRAINING, checkpoints=tmp_path)
+    kill_after(2, monkeypatch)  # Which a fit that started again would meet.
+    resumed = fit(recipe, data, TRIALS, TRAINING, checkpoints=tmp_path)
+    assert [one.failed for one in resumed] == [False, False, True, False]
+    for one, other in zip(unbroken, resumed, strict=True):
+        assert one.curves == other.curves
+        if not one.failed:
+            np.testing.assert_array_equal(predicted(one, data), predicted(other, data))
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b"text"])
+def test_a_damaged_checkpoint_is_ignored(damage, tmp_path):
+    recipe, data = presets.load("mf"), ratings()
+    first = fit(recipe, data, TRIALS[1:2], TRAINING, checkpoints=tmp_path)
+    [path] = tmp_path.iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    assert (
+        fit(recipe, data, TRIALS[1:2], TRAINING, checkpoints=tmp_path)[0].curves == first[0].curves
+    )
+
+
+def test_a_disk_that_fills_during_a_checkpoint_is_an_os_error_and_leaves_nothing(
+    tmp_path, monkeypatch
+):
+    opened = Path.open
+
+    def open_on_full_disk(path, *arguments, **settings):
+        file = opened(path, *arguments, **settings)
+        write = file.write
+
+        def write_a_little(content):
+            if file.tell() + len(content) > 4000:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return write(content)
+
+        file.write = write_a_little
+        return file
+
+    recipe, data = presets.load("mf"), ratings()
+    monkeypatch.setattr(Path, "open", open_on_full_disk)
+    with pytest.raises(OSError, match="No space"):
+        fit(recipe, data, TRIALS[1:2], TRAINING, checkpoints=tmp_path)
+    assert not [*tmp_path.iterdir()]
+
+
+def test_trials_that_do_not_fit_in_one_stack_are_split_without_changing_them(monkeypatch):
+    data, trials = displays(), TRIALS[1::2]
+    together = trained("ffm", data, trials)
+    monkeypatch.setattr(fitting, "_STACK_BYTES", 1)
+    for one, other in zip(together, trained("ffm", data, trials), strict=True):
+        np.testing.assert_allclose(predicted(one, data), predicted(other, data), atol=1e-5)
+
+
+def test_a_model_beyond_memory_is_refused_with_the_figure(monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 8e9)
+    with pytest.raises(DefcvrError, match=r"needs about [\d,.]+ GB of memory, and 8.0 GB is free"):
+        trained("mf", ratings(), overrides={"backbone.dim": 10**9})
+
+
+def test_a_parameter_without_a_trial_axis_is_refused(monkeypatch):
+    def with_stock_layer(backbone, rate):
+        backbone.stock = torch.nn.Linear(2, 1)
+
+    monkeypatch.setattr(MF, "start_at", with_stock_layer)
+    with pytest.raises(DefcvrError, match=r"'backbone\.stock\.weight' has no trial axis"):
+        trained("mf", ratings())
+
+
+def judged(training, losses, scores):
+    trial, lr = Progress(), 1.0
+    for loss, score in zip(losses, scores, strict=True):
+        lr = trial.judge(training, loss, score, lr, 0)
+        if trial.done:
+            break
+    return len(trial.curves), trial.best_epoch, lr
+
+
+def test_validation_stopping_halves_the_rate_and_keeps_the_best_epoch():
+    scores = [5, 4, 4.5, 3, 3.5, 3.4, 1]
+    assert judged(Training(patience=2), [1] * 7, scores) == (6, 3, 1 / 8)
+
+
+def test_the_papers_rule_counts_epochs_that_barely_cut_the_training_loss():
+    losses = [9, 8, 8, 7, 7, 7.5, 7.5, 6, 6, 5]
+    assert judged(Training(stopping="paper"), losses, range(1, 11)) == (9, 8, 1)
+
+
+def test_counting_adds_smoothed_log_odds():
+    data = ratings()
+    codes, label = data.train.codes(), data.train.converted
+    mean, pair = label.mean(), data.test.codes[0]
+    rates = [
+        (label[codes[:, f] == pair[f]].sum() + 5 * mean) / ((codes[:, f] == pair[f]).sum() + 5)
+        for f in (0, 1)
+    ]
+    odds = np.prod([rate / (1 - rate) for rate in rates]) * (1 - mean) / mean
+    assert predicted(trained("counting", data)[0], data)[0] == pytest.approx(odds / (1 + odds))
