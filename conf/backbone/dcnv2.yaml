@@ -1,4 +1,4 @@
 _target_: defcvr.backbones.DCNv2
-dim: 4
-hidden: [16]
+dim: 8
+hidden: [32]
 depth: 2

@@ -1,3 +1,3 @@
 _target_: defcvr.backbones.MLP
-dim: 4
-hidden: [8]
+dim: 8
+hidden: [32]

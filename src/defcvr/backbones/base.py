@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar
 
@@ -34,7 +35,7 @@ class Backbone(nn.Module, ABC):
     factors: Embedding | None
     side_features: ClassVar[bool] = True
     lr: ClassVar[float] = 0.05
-    precision: ClassVar[float] = 10.0
+    precision: ClassVar[float] = 4.0
     factor_penalty: ClassVar[float] = 5.0
 
     def __init__(self, setup: Setup, *, biases: bool = True) -> None:
@@ -57,13 +58,17 @@ class Backbone(nn.Module, ABC):
         return self
 
     @classmethod
-    def complete(cls, trial: Trial, rows: int) -> Trial:
+    def usual_factor_penalty(cls, rows: int, sizes: Sequence[int]) -> float:
+        return cls.factor_penalty
+
+    @classmethod
+    def complete(cls, trial: Trial, rows: int, sizes: Sequence[int]) -> Trial:
         """The trial, with defaults for what it leaves open."""
         decay = cls.precision / rows if trial.weight_decay is None else trial.weight_decay
         defaults = {
             "lr": cls.lr,
             "weight_decay": decay,
-            "factor_penalty": cls.factor_penalty,
+            "factor_penalty": cls.usual_factor_penalty(rows, sizes),
             "delay_weight_decay": _DELAY_PRECISION / rows,
             "imputation_weight_decay": decay,
         }

@@ -17,7 +17,7 @@ class MLP(Backbone):
     """ReLU layers over the fields' embeddings."""
 
     factors: Embedding
-    lr = 0.02
+    lr = 0.04
 
     def __init__(self, setup: Setup, *, dim: Count, hidden: list[Count]) -> None:
         super().__init__(setup)

@@ -1,5 +1,7 @@
 """Backbones that are sums of dot products."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -28,27 +30,37 @@ class MF(FM):
     side_features = False
     lr = 0.1
     precision = 1.5
-    factor_penalty = 2.0
 
     def __init__(self, setup: Setup, *, dim: Count, biases: bool) -> None:
         require_two_fields(setup, "MF", "fm")
         super().__init__(setup, dim=dim, biases=biases)
+
+    @classmethod
+    def usual_factor_penalty(cls, rows: int, sizes: Sequence[int]) -> float:
+        """A factor leaves 0 once a singular value of the residuals exceeds its prior precision.
+
+        Noise alone reaches about half the sum below, so the precision is set a little under that.
+        """
+        return sum((rows / size) ** 0.5 for size in sizes[:2]) / 3 / cls.precision
 
 
 class FFM(Backbone):
     """Field-aware FM: a code has separate factors for each field that it is paired with."""
 
     factors: Embedding
-    above: Tensor
+    others: Tensor
 
     def __init__(self, setup: Setup, *, dim: Count) -> None:
         super().__init__(setup)
         fields = len(setup.encoder.sizes)
         self.factors = Embedding(setup, fields, dim, std=0.1 / fields**0.5, factor=True)
-        above = torch.ones(fields, fields).triu(1)
-        self.register_buffer("above", above[:, None, :, None, None], persistent=False)
+        others = 1 - torch.eye(fields)
+        self.register_buffer("others", others[:, None, :, None, None], persistent=False)
 
     def forward(self, codes: Tensor) -> Tensor:
         factors = self.factors(codes)  # (field, row, partner, dim, trial)
-        products = factors * self.above * factors.transpose(0, 2)
-        return products.sum(0).flatten(1, 2).sum(1) + self.additive(codes)
+        partners = factors.detach().transpose(0, 2).contiguous() * self.others
+        # This counts each pair twice but differentiates one side only, which halves the backward
+        # pass: the gradient is right as it is, and only the value has to be halved.
+        twice = (factors * partners).sum(0).flatten(1, 2).sum(1)
+        return twice - twice.detach() / 2 + self.additive(codes)

@@ -17,7 +17,7 @@ class LogisticRegression(Backbone):
     """
 
     pairs: Tensor
-    factor_penalty = 50.0
+    factor_penalty = 25.0
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -63,7 +63,7 @@ def build(
     stack = Setup(
         data.encoder if kind.side_features else data.encoder.without_attributes(),
         data.curve,
-        [kind.complete(trial, rows) for trial in trials],
+        [kind.complete(trial, rows, data.encoder.sizes) for trial in trials],
         recipe.backbone,
         # DDP averages dense gradients only.
         None if training.distributed else training.batch_size_for(rows),

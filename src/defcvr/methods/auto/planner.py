@@ -125,7 +125,7 @@ class _Steps:
         if (decay := self.trial.weight_decay) is None:
             return prior
         spread = max(decay * prior.rows, 1e-12) ** -0.5
-        return replace(prior, spreads=[spread] * len(prior.spreads))
+        return replace(prior, spreads=[spread] * len(prior.spreads), centres=0 * prior.centres)
 
     def _members(self, scores: dict[_Candidate, float], data: Dataset) -> list[_Candidate]:
         """The final fit's trials: the best delay penalty, with each factor penalty that is close."""
