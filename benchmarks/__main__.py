@@ -1,0 +1,37 @@
+"""Runs the named benchmarks, or all of them, and prints Markdown tables. Run nothing else meanwhile.
+
+Those on real data need $DEFCVR_DATA with coat/coat.zip and repeat_purchases/log.parquet.
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+from pkgutil import resolve_name
+
+BENCHMARKS = {
+    "fit": "ratings_speed:single_fits",
+    "sweep": "ratings_speed:sweeps",
+    "peers": "peers:training",
+    "serving": "peers:serving",
+    "commands": "commands:commands",
+    "families": "commands:families",
+    "scale": "scale:scale",
+    "ddp": "scale:processes",
+    "kills": "kills:kills",
+    "coat": "accuracy:coat",
+    "purchases": "accuracy:purchases",
+    "truth": "accuracy:truth",
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := set(names) - BENCHMARKS.keys():
+        parser.error(f"there is no benchmark {unknown.pop()}")
+    for name in names:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["DEFCVR_CACHE"] = f"{scratch}/cache"
+            for table in resolve_name(f"benchmarks.{BENCHMARKS[name]}")(Path(scratch)):
+                print(table.markdown(), flush=True)
