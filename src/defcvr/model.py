@@ -29,6 +29,12 @@ FORMAT = 1
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 
 
+def still_converts(cvr: Floats, arrived: Floats) -> Floats:
+    """The chance of a conversion, given none while the share `arrived` of them was due."""
+    late = cvr * (1 - arrived)
+    return late / np.maximum(1 - cvr + late, np.finfo(float).tiny)
+
+
 class Network(nn.Module):
     def __init__(self, backbone: Backbone, delay: Delay) -> None:
         super().__init__()
@@ -94,8 +100,7 @@ class Model:
 
     def pending(self, codes: Codes, elapsed: Floats, cvr: Floats) -> Floats:
         """The chance of converting still, for a click that has not after `elapsed` days."""
-        late = cvr * (1 - self.arrived(codes, elapsed))
-        return late / np.maximum(1 - cvr + late, np.finfo(float).tiny)
+        return still_converts(cvr, self.arrived(codes, elapsed))
 
     def _by_chunk(self, function: Callable[..., Any], codes: Codes, *columns: Floats) -> Floats:
         result, size = np.empty(len(codes)), rows_at_once(self.network)

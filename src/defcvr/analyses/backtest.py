@@ -24,6 +24,8 @@ from defcvr.reports.tables import Estimate
 
 _BASELINES = ("none", "mature")
 """Options of `delay=`: ignoring the delay, and waiting until labels are final."""
+_LOSS_GAIN, _CALIBRATION_GAIN = 5e-4, 0.03
+"""The least that counts, as a share of the log loss and of the conversions."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Standing:
         excess: The share by which its log loss exceeds the chosen method's on the same clicks.
         calibration: Predicted over actual conversions.
         reliability: The mean prediction and the actual rate in each tenth of the predictions.
+        beaten: Whether the chosen method is better beyond chance, and by enough to matter.
     """
 
     cutoffs: int
@@ -41,11 +44,7 @@ class Standing:
     excess: Estimate
     calibration: Estimate
     reliability: list[tuple[float, float]]
-
-    @property
-    def beaten(self) -> bool:
-        """Whether the chosen method is better beyond chance."""
-        return self.excess.interval is not None and self.excess.interval[0] > 0
+    beaten: bool
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,7 +120,8 @@ def backtest(
     source = ClickSource.required(source, "A backtest")
     named = _with_baselines(configs)
     by = by or next(iter(source.layout().categorical), None)
-    read = source.notes(source.cut())[2:]
+    whole = source.replace(train_period=None)
+    _, _, *read = whole.notes(whole.cut())  # The first two are about a single cut-off.
     rounds, notes = replay(source, named, cutoffs, by)
     for name in named:
         if refused := [each for each in rounds if name in each.refusals]:
@@ -175,11 +175,13 @@ def _standing(name: str, chosen: str, rounds: Sequence[Round]) -> Standing:
         )
     )
     losses = log_losses(cvr, label), log_losses(rival, label)
-    terms = weight * np.array([*losses, cvr, label, np.ones(len(cvr))])
+    terms = weight * np.array([*losses, cvr, rival, label, np.ones(len(cvr))])
 
     def statistic(times: Floats) -> Floats:
-        loss, rival_loss, predicted, actual, total = terms @ times
-        return np.array([loss / total, loss / rival_loss - 1, predicted / (actual or np.nan)])
+        loss, rival_loss, *predicted, actual, total = terms @ times
+        ratio, rival_ratio = np.array(predicted) / (actual or np.nan)
+        further_off = abs(ratio - 1) - abs(rival_ratio - 1)
+        return np.array([loss / total, loss / rival_loss - 1, ratio, further_off])
 
     if not weight @ label:
         raise DefcvrError(
@@ -187,13 +189,16 @@ def _standing(name: str, chosen: str, rounds: Sequence[Round]) -> Standing:
             "score. Choose other cutoffs or a longer dataset.test_period."
         )
     values, bounds = statistic(np.ones(len(cvr))), bootstrap(statistic, len(cvr))
-    loss, excess, calibration = (
+    loss, excess, calibration, _ = (
         Estimate(value, interval=(low, high))
         for value, (low, high) in zip(values.tolist(), bounds.T.tolist(), strict=True)
     )
     predicted, actual, _ = reliability(cvr, label, weight, 10)
     points = list(zip(predicted.tolist(), actual.tolist(), strict=True))
-    return Standing(len(rounds), loss, excess, calibration, points)
+    _, least_excess, _, least_further_off = bounds[0]
+    clear = least_excess > 0 or least_further_off > _CALIBRATION_GAIN
+    beaten = bool(clear and excess.value >= _LOSS_GAIN)
+    return Standing(len(rounds), loss, excess, calibration, points, beaten)
 
 
 def _segments(name: str, rounds: Sequence[Round]) -> pa.Table:

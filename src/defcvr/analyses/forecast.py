@@ -1,6 +1,5 @@
 """How many conversions the clicks already made will bring in the end."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +8,10 @@ import pyarrow as pa
 
 from defcvr.analyses import forecast_report
 from defcvr.analyses.audit_checks import follow_up
+from defcvr.analyses.outlook import LEVEL, Outlook, sums
 from defcvr.analyses.output import write_table
 from defcvr.analyses.training import Config, train
-from defcvr.analyses.uncertainty import LEVEL, Outlook, sums
+from defcvr.data.curve import estimate_curve
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
 from defcvr.data.logs.streams import giving_way
@@ -21,7 +21,8 @@ from defcvr.files import write_json
 from defcvr.model import Model
 from defcvr.reports.escape import one_line
 
-_MISFIT = 0.05
+_SAMPLE = 2000
+"""Clicks that stand for all in the model's average pace."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -121,30 +122,25 @@ def forecast_with(model: Model, source: ClickSource, by: str | None = None) -> F
         if not np.isnan(actual).any():
             total["actual"] = float(actual.sum())
     notes = (*source.notes(cut), f"Method: {model.about['method']}.")
-    return Forecast(
-        table, total, actual, by, (*_doubts(outlook), *map(str, follow_up(cut, model.curve))), notes
-    )
+    return Forecast(table, total, actual, by, tuple(map(str, follow_up(cut, outlook.curve))), notes)
 
 
 def _outlook(model: Model, clicks: Table) -> Outlook:
-    codes, elapsed = clicks.codes(), clicks.elapsed
-    cvr, arrived, pending = model.cvr(codes, elapsed), np.ones(len(clicks)), np.zeros(len(clicks))
-    young = np.flatnonzero(elapsed < model.curve.clock.maturity)
+    """The model says how clicks differ; the log's own curve sets the pace of all of them together.
+
+    Regularisation and a distribution of the wrong shape would otherwise bias every sum alike.
+    """
+    codes, elapsed, clock = clicks.codes(), clicks.elapsed, model.curve.clock
+    curve = estimate_curve(clicks.delay, elapsed, clock, clicks.weight)
+    cvr, arrived = model.cvr(codes, elapsed), np.ones(len(clicks))
+    sample = np.random.default_rng(0).integers(len(clicks), size=_SAMPLE)
+    due = cvr[sample] * (1 if clicks.weight is None else clicks.weight[sample])
+    shares = model.arrived(
+        np.tile(codes[sample], (len(curve.times), 1)), np.repeat(curve.times, _SAMPLE)
+    )
+    pace = shares.reshape(-1, _SAMPLE) @ due / due.sum()
+    young = np.flatnonzero(elapsed < clock.maturity)
     for rows in np.array_split(young, len(young) // 2**20 + 1):
-        arrived[rows] = model.arrived(codes[rows], elapsed[rows])
-        pending[rows] = model.pending(codes[rows], elapsed[rows], cvr[rows])
-    pending[clicks.converted] = 0
-    return Outlook(clicks, model.curve, cvr, arrived, pending)
-
-
-def _doubts(outlook: Outlook) -> Iterator[str]:
-    weight = outlook.weight * outlook.immature
-    chance = outlook.cvr * outlook.arrived
-    seen, fitted = weight @ outlook.clicks.converted, weight @ chance
-    if abs(seen - fitted) > max(_MISFIT * fitted, 3 * np.sqrt(weight**2 @ chance)):
-        yield (
-            f"The model expects {fitted:,.0f} conversions so far from the clicks younger than the "
-            f"window, and there are {seen:,.0f}, so the forecast probably runs "
-            f"{'low' if seen > fitted else 'high'}. Use method=auto, or a shorter "
-            "dataset.train_period if the rate has moved."
-        )
+        equivalent = np.interp(curve.arrived(elapsed[rows]), pace, curve.times)
+        arrived[rows] = model.arrived(codes[rows], equivalent)
+    return Outlook(clicks, curve, cvr, arrived)

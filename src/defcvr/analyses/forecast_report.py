@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from defcvr.analyses.uncertainty import LEVEL
+from defcvr.analyses.outlook import LEVEL
 from defcvr.reports import plots
 from defcvr.reports.escape import plot_label
 from defcvr.reports.page import Page

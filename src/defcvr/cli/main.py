@@ -6,7 +6,8 @@ import io
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from defcvr import __version__
 from defcvr.errors import DefcvrError, suggest
@@ -49,13 +50,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments[0] == "--version":
         print(__version__)
         return
-    try:
+    with _explained():
         # Settings without a command mean `train`; Lightning relaunches DDP ranks in this form.
         bare = "=" in arguments[0] or arguments[0].startswith("-")
         command = "train" if bare else arguments.pop(0)
         if command not in COMMANDS:
             raise DefcvrError(f"There is no command '{command}'. {suggest(command, COMMANDS)}")
         _run(command, arguments)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """Exits with a short message on an error that the user can mend."""
+    try:
+        yield
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:  # As under `| head`. Python would complain again when it exits.
@@ -98,7 +106,10 @@ def _run(command: str, arguments: list[str]) -> None:
     progress.enable()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, and prints none itself.
     sys.argv[1:] = arguments
-    hydra.main(str(CONF), command, version_base="1.3")(getattr(commands, command))()
+    task = getattr(commands, command)
+    if "--multirun" not in arguments:  # Hydra would print the whole command line above the error.
+        task = _explained()(task)
+    hydra.main(str(CONF), command, version_base="1.3")(task)()
 
 
 def _explain(error: BaseException) -> str | None:

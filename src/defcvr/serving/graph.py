@@ -66,6 +66,15 @@ def _spellings(field: Categorical) -> dict[str, int]:
     return codes
 
 
+def _squeeze(values: Any, dim: int) -> Any:
+    """Torch leaves an axis alone unless its size is 1. The stock translation fails on it."""
+    from onnxscript import opset18
+
+    if values.shape[dim] != 1:
+        return opset18.Identity(values)
+    return opset18.Squeeze(values, opset18.Constant(value_ints=[dim]))
+
+
 def _traced(model: Model) -> Any:
     examples = [
         torch.zeros(3, dtype=torch.float64 if isinstance(field, Numeric) else torch.int64)
@@ -80,6 +89,7 @@ def _traced(model: Model) -> Any:
                 (examples,),
                 dynamic_shapes=([{0: rows}] * len(examples),),
                 opset_version=_OPSET,
+                custom_translation_table={torch.ops.aten.squeeze.dim: _squeeze},
                 dynamo=True,
                 verbose=False,
             )
