@@ -4,6 +4,11 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
     dir: multirun/${now:%Y-%m-%d_%H-%M-%S-%f}
+  hydra_logging: # Launchers may report, but not every library: fontTools logs each glyph table.
+    root: {level: WARNING}
+    loggers:
+      hydra: {level: INFO}
+      hydra_plugins: {level: INFO}
   help:
     template: |
       usage: defcvr ${hydra.job.config_name} [group=option ...] [key=value ...]

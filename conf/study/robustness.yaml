@@ -4,11 +4,11 @@ defaults:
   - override /grid: none
 
 dataset:
-  users: 1500
-  items: 200
-  rows: 45000
+  users: 600
+  items: 120
+  rows: 15000
   test_items: 40
-  validation_share: 0.3
+  validation_share: 0.5
 study:
   name: robustness
   description: The error against the true CVR, as selection and delay grow and the delay's shape changes.
@@ -17,7 +17,7 @@ study:
   seeds: 3
   references: false
   conditions:
-    dataset.delay.mislabel_ratio: [0.1, 0.25, 0.4]
+    dataset.delay.mislabel_ratio: [0.1, 0.4]
     dataset.outcome_selection: [0.0, 0.75, 1.5]
     dataset.delay.distribution: [exponential, weibull, lognormal]
   metrics: [test/true_rmse, test/true_ratio]

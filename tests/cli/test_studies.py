@@ -18,14 +18,14 @@ ROWS = {
     "leaderboard": (RATINGS, len(presets.options("method"))),  # With the oracle, without `mature`.
     "mislabel": (RATINGS, (4 + 2) * 5),
     "delay_shape": (RATINGS, (4 + 2) * 3),
-    "robustness": ([*RATINGS, "study.methods=[mf,ipsdef]"], 2 * 27),
+    "robustness": ([*RATINGS, "study.methods=[mf,ipsdef]"], 2 * 18),
     "fsiw": (CRITEO, 5 * 2),
     "deadline": (LOG, (1 + 7) * 2),
 }
 
 
 @pytest.mark.parametrize("study", presets.options("study"))
-def test_a_study_writes_its_report(study):
+def test_a_study_writes_its_report(study, capfd):
     data, count = ROWS[study]
     if data is CRITEO:
         SyntheticLogSource(rows=3000, days=30).write("data.txt", "criteo")
@@ -34,6 +34,7 @@ def test_a_study_writes_its_report(study):
     assert len(rows) == count
     assert all(0 < float(row["test/log_loss"]) < 2 for row in rows)
     assert Path("study/report.html").exists()
+    assert "[HYDRA]" not in capfd.readouterr().out
     if data in (LOG, CRITEO):
         intervals = read_study(Path("study")).intervals
         assert len(intervals) == 3 * count / 2
@@ -93,5 +94,5 @@ def test_a_study_per_value_of_a_column_with_windows_of_their_own(windows, groups
     rows = results("study")
     assert len(rows) == groups * 2 * 2
     hidden = {row["device"]: float(row["train/mislabel_ratio"]) for row in rows}
-    assert len(hidden) == groups
+    assert list(hidden) == ["device_1", "device_2", "device_3"][:groups]
     assert (hidden["device_1"] < 0.12) == bool(windows)

@@ -13,7 +13,6 @@ from defcvr.data.logs import ClickSource
 from defcvr.errors import DefcvrError, suggest
 from defcvr.experiments.experiment import Experiment, dotted, flatten
 from defcvr.experiments.jobs import Search
-from defcvr.files import fingerprint
 from defcvr.recipe import PARTS, Training
 from defcvr.settings import Count, Settings, one_of
 
@@ -88,6 +87,7 @@ class Plan:
         protocol = {key: value for key, value in protocol.items() if key not in varied}
 
         searches = []
+        numbers: dict[str, int] = {}  # Reports list conditions in the order of their folders.
         for setting, source in self._sources(of_data):
             for replicate, seed, drawn in self._replicates(source):
                 for name, condition, config, points in variants:
@@ -96,7 +96,8 @@ class Plan:
                     base = presets.trial_of(config | {"seed": seed})
                     trials = [replace(base, **point) for point in points]
                     both = flatten(setting | condition)
-                    place = f"{name}-{replicate}" + (f"-{fingerprint(both)[:8]}" if both else "")
+                    number = numbers.setdefault(repr(both), len(numbers))
+                    place = f"{name}-{replicate}" + (f"-{number}" if both else "")
                     searches.append(
                         Search(
                             experiment,
