@@ -133,6 +133,6 @@ def test_weights_are_used_only_if_enough_rows_stay_effective():
 
 def test_settings_that_the_user_gives_are_kept():
     data = SyntheticLogSource(rows=10_000).load(0)
-    free, flattened = (trained(data, trial=Trial(weight_decay=decay)) for decay in (None, 10.0))
+    free, flattened = trained(data), trained(data, trial=Trial(weight_decay=10, factor_penalty=1))
     spread = [one.model.cvr(data.test.codes).std() for one in (free, flattened)]
     assert spread[1] < spread[0] / 2

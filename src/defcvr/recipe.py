@@ -43,7 +43,7 @@ class Training(Settings):
         return self.devices * self.num_nodes > 1
 
     def batch_size_for(self, rows: int) -> int:
-        return self.batch_size or max(min(round(14 * math.sqrt(rows)), rows // 6, 32_768), 1)
+        return self.batch_size or max(min(round(14 * math.sqrt(rows)), rows // 6, 16_384), 1)
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,11 @@ class LogisticRegression(Backbone):
     There are many more crosses than codes, and `factor_penalty` applies to them.
     """
 
-    pairs: Tensor
     factor_penalty = 25.0
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         fields, bits = len(setup.encoder.sizes), setup.encoder.cross_bits
-        self.register_buffer("pairs", torch.triu_indices(fields, fields, 1), persistent=False)
         self.crosses = None
         if bits and fields > 1:
             count = fields * (fields - 1) // 2
@@ -36,7 +34,7 @@ class LogisticRegression(Backbone):
         token = codes.T + self.linear.effects.offsets[: len(self.linear.sizes)] + 1
         token = token * _SPREAD % _PRIME
         token = (token * token + token * _MIX) % _PRIME
-        product = token.index_select(0, self.pairs[0]) * token.index_select(0, self.pairs[1])
-        # The middle bits of a product depend on all the low bits of both factors.
-        bucket = (product >> 16) & (self.crosses.sizes[0] - 1)
+        # Tabulation hashing: the few codes get the arithmetic, and the many pairs only an XOR.
+        token = (token % self.crosses.sizes[0]).int()
+        bucket = torch.cat([token[at] ^ token[at + 1 :] for at in range(len(token) - 1)])
         return logit + self.crosses(bucket.T).sum(0)

@@ -18,7 +18,8 @@ class Embedding(nn.Module):
 
     Args:
         sizes: The fields' sizes, if the codes are not those of `setup.encoder`.
-        per_row: Lookups for each row, if not one for each field.
+        per_row: If given, this many columns of codes share the one field in `sizes`. Otherwise
+            each column is a field, and any further columns (side features) are passed over.
     """
 
     offsets: Tensor
@@ -35,7 +36,7 @@ class Embedding(nn.Module):
     ) -> None:
         super().__init__()
         self.sizes = tuple(sizes or setup.encoder.sizes)
-        self.per_row = per_row or len(self.sizes)
+        self.per_row, self.shared = per_row or len(self.sizes), per_row is not None
         *starts, total = accumulate(self.sizes, initial=0)
         self.weight = setup.parameter(total, *shape, std=std, penalty=penalty, factor=factor)
         self.register_buffer("offsets", torch.tensor(starts)[:, None], persistent=False)
@@ -45,7 +46,7 @@ class Embedding(nn.Module):
             self.weight.data[start : start + FIRST] = 0
 
     def forward(self, codes: Tensor) -> Tensor:
-        index = codes.T[: len(self.sizes)] + self.offsets  # Any further fields are side features.
+        index = codes.T if self.shared else codes.T[: len(self.sizes)] + self.offsets
         if not torch.is_grad_enabled():
             found = _gather(self.weight, index.flatten())
         else:
@@ -69,7 +70,7 @@ class _Lookup(torch.autograd.Function):
         index, shape = context.index, context.shape
         if context.sparse:
             rows = gradient.reshape(-1, *shape[1:])
-            total = torch.sparse_coo_tensor(index[None], rows, shape, check_invariants=False)
+            total = torch.sparse_coo_tensor(index[None].long(), rows, shape, check_invariants=False)
         else:
             total = gradient.new_zeros(shape[0], *gradient.shape[1:])
             total = total.index_add_(0, index, gradient.contiguous()).view(shape)
