@@ -78,7 +78,8 @@ study:
     assert len(found) == 3 * 2
     settings = {record.method: record.settings for record in found}
     wanted = {"backbone": "mlp", "backbone.hidden": "[5, 3]", "lr": 0.07, "trainer.patience": 1}
-    assert settings["mf"].items() >= (wanted | {"backbone.dim": 4}).items()
+    default = presets.read("backbone", "mlp")["dim"]
+    assert settings["mf"].items() >= (wanted | {"backbone.dim": default}).items()
     assert settings["small"].items() >= (wanted | {"backbone.dim": 2}).items()
     assert settings["counting"]["backbone"] == "logreg"
     assert len({r.metrics["val/log_loss"] for r in found if r.method == "mf"}) == 2

@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from defcvr.checks import known_truth
 from defcvr.data.logs import LogSource, SyntheticLogSource
 from defcvr.errors import NotApplicableError
 from samples import predicted, trained
@@ -56,12 +57,14 @@ def test_seconds_and_days_give_the_same_model(log, method):
 
 
 def test_without_a_mature_row_the_delay_is_still_corrected_and_mature_says_why_not():
-    data = SyntheticLogSource(rows=60_000, days=27, window="30d", mean_delay=5).load(0)
+    source = SyntheticLogSource(rows=60_000, days=27, window="30d", mean_delay=5)
+    data = source.load(0)
     assert data.facts["train/immature_share"] == 1
     naive, corrected = (trained(m, data, max_epochs=50)[0] for m in ("logreg", "logreg_dfm"))
     assert corrected.score < naive.score
     truth = data.test.true_cvr.mean()
     assert predicted(naive, data).mean() < 0.88 * truth
-    assert predicted(corrected, data).mean() == pytest.approx(truth, rel=0.05)
+    verdict = known_truth("logreg_dfm", source, tolerance=0.05)
+    assert verdict.unbiased, verdict
     with pytest.raises(NotApplicableError, match="older than the window"):
         trained("mature", data)
