@@ -20,7 +20,7 @@ TEXTS = ["7", "7.0", "007", "True", "true", "Zürich", "Zu\u0308rich", "rare", "
 def random_model(name):
     """Three members with large random weights, which show a wrong code better than trained ones."""
     inputs = Categorical("cvr", ("7", "true", "Zürich"), ("rare",)), Numeric("add", (0.1, 2.0))
-    encoder = Encoder(inputs, (Attribute("side", 0, (0, 1, 2, 3, 4, 3)),), cross_bits=8)
+    encoder = Encoder(inputs, (Attribute("side", 0, (0, 1, 2, 3, 4, 3)),), 8, pairs=((0, 1),))
     part, curve = Part.of("backbone", presets.read("backbone", name)), fitted().model_.curve
     if not part.resolve(Backbone).side_features:
         encoder = encoder.without_attributes()

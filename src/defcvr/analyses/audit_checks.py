@@ -141,6 +141,13 @@ def follow_up(cut: Cut, curve: DelayCurve | None) -> Iterator[Finding]:
             "extrapolated.",
             "Use a longer log or a shorter dataset.window.",
         )
+    elif curve.times[-1] <= cut.clock.resolution < cut.clock.window:
+        yield Finding(
+            "short_follow_up",
+            f"Too little follow-up to identify the rate: the log spans {in_words(cut.tick)}, so "
+            "it shows nothing of the delay.",
+            "Use a longer log.",
+        )
 
 
 def tracking_gaps(cut: Cut, arrivals: Arrivals) -> Iterator[Finding]:

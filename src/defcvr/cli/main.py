@@ -1,8 +1,5 @@
 """The `defcvr` command: picks a subcommand, hands its arguments to Hydra, and shortens errors."""
 
-import atexit
-import gc
-import io
 import os
 import re
 import sys
@@ -10,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from defcvr import __version__
+from defcvr.cli import process
 from defcvr.errors import DefcvrError, suggest
 
 COMMANDS = {
@@ -42,7 +40,7 @@ examples:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
-        _own_process()
+        process.prepare(sys.argv[1:])
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(_USAGE.format(commands="\n".join(f"  {n:<10} {t}" for n, t in COMMANDS.items())))
@@ -73,15 +71,6 @@ def _explained() -> Iterator[None]:
         if os.environ.get("DEFCVR_DEBUG") or (message := _explain(error)) is None:
             raise
         sys.exit(f"defcvr: error: {message}")
-
-
-def _own_process() -> None:
-    """Settings for a process that does nothing but run the command."""
-    # Imports make many objects and little garbage, and the collection at exit scans them all.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _run(command: str, arguments: list[str]) -> None:
@@ -130,6 +119,14 @@ def _explain(error: BaseException) -> str | None:
     if isinstance(error, HydraException | OmegaConfBaseException):
         if found := re.match(r"Could not override '(.+?)'", str(error)):
             return f"There is no setting '{found[1]}' here. Add --help to list the settings."
+        if found := re.match(r"(?s)In '.*full_key: (dataset\.\S+)", str(error)):
+            return (
+                f"This study or preset sets {found[1]}, which this dataset does not have. Choose "
+                "the other kind of data: ratings (synthetic, coat, yahoo) or a click log (log, "
+                "criteo, synthetic_log)."
+            )
+        if found := re.match(r"Ambiguous value for argument '(.+)'", str(error)):
+            return f"{found[1]} holds several values. Add -m to sweep over them, or write [a,b]."
         lines = [str(part).splitlines()[0] for part in (error, error.__cause__) if str(part or "")]
         return ": ".join(dict.fromkeys(line.rstrip(".") for line in lines)) + "."
     if isinstance(error, OSError):

@@ -10,7 +10,7 @@ from defcvr import presets
 from defcvr.data.dataset import Source
 from defcvr.data.logs import CriteoSource, LogSource, SyntheticLogSource
 from defcvr.data.ratings import CoatSource, SyntheticSource, YahooSource
-from defcvr.errors import DefcvrError
+from defcvr.errors import DefcvrError, suggest
 from defcvr.experiments.design import Design
 from defcvr.experiments.experiment import Experiment
 from defcvr.experiments.jobs import Job
@@ -19,6 +19,7 @@ from defcvr.recipe import Training
 from defcvr.reports.tracking import WandbSettings
 
 _SOURCES = CoatSource, YahooSource, SyntheticSource, LogSource, CriteoSource, SyntheticLogSource
+_JOB_KEYS = ("choices", "method", "metrics", *presets.TRIAL_KEYS)
 
 
 def register() -> None:
@@ -60,6 +61,8 @@ def wandb_of(values: dict[str, Any]) -> WandbSettings | None:
 
 def job_of(config: DictConfig, choices: Any, folder: Path, group: str | None) -> Job:
     values = plain(config, choices)
+    for key in values.keys() - {*_JOB_KEYS, *choices}:  # Hydra lets `+key=value` add anything.
+        raise DefcvrError(f"There is no setting '{key}'. {suggest(key, _JOB_KEYS)}")
     experiment = Experiment.of(source_of(config, values), values)
     del values["choices"]
     return Job(experiment, presets.trial_of(values), folder, values, wandb_of(values), group=group)

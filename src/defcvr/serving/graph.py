@@ -72,7 +72,8 @@ def _squeeze(values: Any, dim: int) -> Any:
 
     if values.shape[dim] != 1:
         return opset18.Identity(values)
-    return opset18.Squeeze(values, opset18.Constant(value_ints=[dim]))
+    axes: Any = opset18.Constant(value_ints=[dim])
+    return opset18.Squeeze(values, axes)
 
 
 def _traced(model: Model) -> Any:

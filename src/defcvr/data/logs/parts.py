@@ -67,6 +67,13 @@ class Part(ABC):
         `advance` is told the share of the part that each step has read.
         """
 
+    def expect_repeats(self, names: Sequence[str]) -> None:  # noqa: B027
+        """Allows `batches` to give these columns dictionary-encoded, where that is faster."""
+
+    def as_stored(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """A batch of all the columns, in the types that they have without `expect_repeats`."""
+        return rows
+
     def has(self, name: str) -> bool:
         return _fold(name) in map(_fold, self.names)
 
@@ -157,13 +164,27 @@ class _File(Part):
 class _Parquet(_File):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self._coded: list[str] = []
         with self._reading(), self._open() as file:
-            self.names = file.schema_arrow.names
+            self._schema, self.names = file.schema_arrow, file.schema_arrow.names
+
+    def expect_repeats(self, names: Sequence[str]) -> None:
+        texts = pa.string(), pa.large_string()
+        self._coded = [n for n in map(self.find, names) if self._schema.field(n).type in texts]
+
+    def as_stored(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        for name in self._coded:
+            field, at = self._schema.field(name), self.names.index(name)
+            values = rows[name].dictionary.cast(field.type)
+            rows = rows.set_column(at, field, values.take(rows[name].indices))
+        return rows
 
     def _open(self) -> Any:
         import pyarrow.parquet as pq
 
-        return pq.ParquetFile(self.path, pre_buffer=False, buffer_size=2**20)
+        return pq.ParquetFile(
+            self.path, pre_buffer=False, buffer_size=2**20, read_dictionary=self._coded
+        )
 
     def batches(self, names: Sequence[str] | None, advance: Advance) -> Iterator[pa.RecordBatch]:
         with self._reading(), self._open() as file:

@@ -22,6 +22,7 @@ from defcvr.files import atomic
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _PARQUET = (".parquet", ".pq")
+_FEW_VALUES = 20_000
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def read(
     parts: list[Part] = (
         open_files(source, wanted.names, spelling) if is_file else [Frame(source, "The table")]
     )
+    for part in parts:
+        part.expect_repeats([f.name for f in fields if f.name in texts and f.size <= _FEW_VALUES])
     reader = Reader(spelling)
 
     def elapsed(chunk: Chunk, name: str) -> Floats:
@@ -97,7 +100,8 @@ def read(
             extra = np.asarray(chunk.number(number))
             chunk.require(number, ~(extra < 0), "is below 0, which no elapsed time can be.")
         codes = features.encode(encoder, columns, count)
-        return Piece(chunk.rows, pa.record_batch(columns), codes, extra, reader.blank_rows)
+        rows = chunk.sheet.part.as_stored(chunk.rows)
+        return Piece(rows, pa.record_batch(columns), codes, extra, reader.blank_rows)
 
     return reader.read(parts, wanted, convert, "Scoring", whole_rows=is_file)
 
@@ -163,6 +167,10 @@ class _Alike:
         self._write(batch)
 
 
+def _measured(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_timestamp(kind)
+
+
 def _parquet_writer(sink: pa.NativeFile, stack: ExitStack) -> Callable[[pa.RecordBatch], None]:
     import pyarrow.parquet as pq
 
@@ -172,7 +180,7 @@ def _parquet_writer(sink: pa.NativeFile, stack: ExitStack) -> Callable[[pa.Recor
         nonlocal writer
         if writer is None:
             # Hashing measured values for a dictionary costs much and saves little.
-            repeats = [field.name for field in batch.schema if not pa.types.is_floating(field.type)]
+            repeats = [field.name for field in batch.schema if not _measured(field.type)]
             writer = stack.enter_context(
                 pq.ParquetWriter(sink, batch.schema, use_dictionary=repeats)
             )

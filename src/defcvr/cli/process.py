@@ -1,0 +1,30 @@
+"""Settings for a process that does nothing but run one command."""
+
+import atexit
+import gc
+import io
+import sys
+from typing import Any
+
+
+class _NoPandas:
+    @staticmethod
+    def find_spec(name: str, *_: Any) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def prepare(arguments: list[str]) -> None:
+    # Imports make many objects and little garbage, and the collection at exit scans them all.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if arguments[:1] in (["audit"], ["predict"]):
+        import pyarrow as pa
+
+        # Arrow looks for pandas once, with its first array. That import is a fifth of an audit.
+        finder: Any = _NoPandas()
+        sys.meta_path.insert(0, finder)
+        pa.array([])
+        sys.meta_path.remove(finder)
