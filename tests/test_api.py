@@ -1,0 +1,124 @@
+import os
+import pickle
+import re
+import shlex
+import subprocess
+import sys
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import defcvr
+from defcvr import presets
+from defcvr.cli.main import main
+from user_samples import COLUMNS, arguments, exported, fitted
+
+ROOT = Path(__file__).parents[1]
+PAGES = "python", "tutorial", "predict", "export", "forecast", "backtest", "audit", "logs"
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_frames_files_and_the_command_give_the_same_numbers():
+    clicks = exported().reset_index(names="id")
+    expected = fitted().predict(clicks)
+    clicks.to_csv("clicks.csv", index=False)
+    model = defcvr.CVRModel("logreg_dfm", **COLUMNS)
+    for data in (pl.from_pandas(clicks), Path("clicks.csv")):
+        np.testing.assert_array_equal(model.fit(data).predict(data), expected)
+    orders = clicks[["id", "bought_at"]].dropna()
+    model.set_params(key="id").fit(clicks.drop(columns="bought_at"), conversions=orders)
+    np.testing.assert_array_equal(model.predict(clicks), expected)
+    main(["train", "method=logreg_dfm", *arguments("clicks.csv"), "hydra.run.dir=run"])
+    np.testing.assert_array_equal(defcvr.load("run/model").predict(clicks), expected)
+
+
+def test_it_follows_scikit_learn():
+    clicks, model = exported(), clone(fitted())
+    assert model.get_params() == {"method": "logreg_dfm", **COLUMNS}
+    with pytest.raises(defcvr.DefcvrError, match="Call fit first"):
+        model.predict(clicks)
+    pipeline = make_pipeline(FunctionTransformer(), model)
+    pipeline.set_params(cvrmodel__method="ffm", cvrmodel__backbone__dim=np.int64(2))
+    chances = pipeline.fit(clicks).predict_proba(clicks)
+    assert model.model_.backbone.arguments == {"dim": 2}
+    np.testing.assert_allclose(chances, np.c_[1 - model.predict(clicks), model.predict(clicks)])
+
+
+def test_saved_and_pickled_models_predict_alike():
+    settings = COLUMNS | {"window": timedelta(days=14), "as_of": date(2024, 2, 1)}
+    clicks = exported()
+    model = defcvr.CVRModel("logreg_dfm", **settings).fit(clicks)
+    model.save("model")
+    now = pd.Timestamp("2024-03-02")
+    for copy in (defcvr.load("model"), pickle.loads(pickle.dumps(model))):
+        assert (
+            copy.predict_pending(clicks, as_of=now) == model.predict_pending(clicks, as_of=now)
+        ).all()
+    assert (clone(defcvr.load("model")).fit(clicks).predict(clicks) == model.predict(clicks)).all()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: defcvr.audit(exported(), windw="3d"), "Did you mean 'window'"),
+        (lambda: defcvr.audit(exported(), "orders.csv"), "both as tables or both as paths"),
+        (lambda: defcvr.audit([1, 2]), "must be a pandas, Polars or Arrow table"),
+        (lambda: defcvr.CVRModel().fit(exported(), [0, 1]), "takes no labels"),
+        (lambda: defcvr.CVRModel("atuo").fit(exported()), "Did you mean 'auto'"),
+        (lambda: fitted().predict(exported().drop(columns="price")), "no column 'price'"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(defcvr.DefcvrError, match=message):
+        call()
+
+
+def test_it_is_lazy_silent_and_leaves_nothing_behind(tmp_path):
+    exported().to_csv("clicks.csv", index=False)
+    code = f"""
+import sys, defcvr
+assert "numpy" not in sys.modules
+defcvr.audit("clicks.csv", **{COLUMNS})
+assert "torch" not in sys.modules
+defcvr.forecast("clicks.csv", method="logreg_fsiw", **{COLUMNS})
+assert "hydra" not in sys.modules
+"""
+    environment = os.environ | {"DEFCVR_CACHE": str(tmp_path / "cache")}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=environment)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    assert os.listdir() == ["clicks.csv"]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES)])
+def test_the_examples_run(page, monkeypatch):
+    """Python blocks and the tutorial's commands, with two epochs a fit and a quick `auto`."""
+    compose, short, names = presets.compose, {"trainer.max_epochs": 2}, {}
+    quick = {"auto": "logreg_dfm"}
+    monkeypatch.setattr(presets, "compose", lambda m, o: compose(quick.get(m, m), o | short))
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.S | re.M)
+    assert blocks
+    for language, code in blocks:
+        if language == "python":
+            exec(code, names)
+        elif language == "sh" and "tutorial" in page:
+            for line in code.replace("\\\n", "").splitlines():
+                words = shlex.split(line)
+                if words[0].startswith("LOG="):
+                    names["LOG"] = line.removeprefix("LOG=(").removesuffix(")")
+                    continue
+                _, command, *settings = shlex.split(
+                    line.replace('"${LOG[@]}"', names.get("LOG", ""))
+                )
+                trains = command in ("train", "backtest", "forecast")
+                main([command, *settings, *["method=logreg_dfm", "trainer.max_epochs=2"] * trains])
