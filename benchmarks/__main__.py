@@ -1,6 +1,7 @@
-"""Runs the named benchmarks, or all of them, and prints Markdown tables. Run nothing else meanwhile.
+"""Runs the named benchmarks, or all of them, and prints Markdown tables.
 
-Those on real data need $DEFCVR_DATA with coat/coat.zip and repeat_purchases/log.parquet.
+Run nothing else meanwhile. Those on real data need $DEFCVR_DATA with
+coat/coat.zip and repeat_purchases/log.parquet.
 """
 
 import argparse

@@ -7,7 +7,7 @@ metrics:
 study:
   ours: [ipsdef, drjldef]
   fixed:
-    backbone: {biases: false}
+    backbone: {biases: false, dim: 4, hidden: [8]}
     factor_penalty: 1
   labels:
     mlp: MLP

@@ -58,17 +58,19 @@ class Backbone(nn.Module, ABC):
         return self
 
     @classmethod
-    def usual_factor_penalty(cls, rows: int, sizes: Sequence[int]) -> float:
-        return cls.factor_penalty
+    def usual(cls, rows: int, sizes: Sequence[int]) -> tuple[float, float]:
+        """The default `lr` and `factor_penalty`, for a backbone whose best depend on the data."""
+        return cls.lr, cls.factor_penalty
 
     @classmethod
     def complete(cls, trial: Trial, rows: int, sizes: Sequence[int]) -> Trial:
         """The trial, with defaults for what it leaves open."""
         decay = cls.precision / rows if trial.weight_decay is None else trial.weight_decay
+        lr, factor_penalty = cls.usual(rows, sizes)
         defaults = {
-            "lr": cls.lr,
+            "lr": lr,
             "weight_decay": decay,
-            "factor_penalty": cls.usual_factor_penalty(rows, sizes),
+            "factor_penalty": factor_penalty,
             "delay_weight_decay": _DELAY_PRECISION / rows,
             "imputation_weight_decay": decay,
         }

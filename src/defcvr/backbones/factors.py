@@ -28,7 +28,6 @@ class MF(FM):
     """Matrix factorisation: an FM on a user and an item. Without `biases`, the bare dot product."""
 
     side_features = False
-    lr = 0.1
     precision = 1.5
 
     def __init__(self, setup: Setup, *, dim: Count, biases: bool) -> None:
@@ -36,12 +35,12 @@ class MF(FM):
         super().__init__(setup, dim=dim, biases=biases)
 
     @classmethod
-    def usual_factor_penalty(cls, rows: int, sizes: Sequence[int]) -> float:
-        """A factor leaves 0 once a singular value of the residuals exceeds its prior precision.
-
-        Noise alone reaches about half the sum below, so the precision is set a little under that.
-        """
-        return sum((rows / size) ** 0.5 for size in sizes[:2]) / 3 / cls.precision
+    def usual(cls, rows: int, sizes: Sequence[int]) -> tuple[float, float]:
+        # A factor leaves 0 once a singular value of the residuals exceeds its prior precision.
+        # Noise alone reaches about half this sum, so the precision is set a little under that.
+        noise = sum((rows / size) ** 0.5 for size in sizes[:2])
+        # Small data has few steps in an epoch, so each must be longer.
+        return min(max(round(8 / rows**0.5, 2), 0.04), 0.1), noise / 3 / cls.precision
 
 
 class FFM(Backbone):

@@ -2,11 +2,12 @@
 
 from typing import ClassVar
 
+import numpy as np
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from defcvr.data.dataset import Dataset
-from defcvr.data.table import Table
+from defcvr.data.table import Floats, Table
 from defcvr.stacking import Batch, Setup
 
 
@@ -22,8 +23,7 @@ class Delay(nn.Module):
     then the selection correction finds its propensities, and then `prepare` is called.
 
     Attributes:
-        corrects: Whether the loss allows for conversions that are still to come. Naive Bayes
-            propensities must then leave them out, or the delay would be corrected twice.
+        corrects: Whether the loss allows for conversions that are still to come.
         facts: Figures for `metrics.json`.
     """
 
@@ -37,6 +37,10 @@ class Delay(nn.Module):
     def rows(self, data: Dataset) -> Table:
         """The rows to train on."""
         return data.train
+
+    def share_arrived(self, table: Table) -> Floats:
+        """How much of a row's conversion the loss takes to have come, without regard to fields."""
+        return self.curve.arrived(table.elapsed) if self.corrects else np.ones(len(table))
 
     def prepare(self, table: Table) -> Table:
         """The same rows, with any columns that the loss needs."""

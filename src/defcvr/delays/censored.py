@@ -3,10 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from defcvr.data.table import Floats, Table
 from defcvr.delays.base import Delay
 from defcvr.stacking import Batch, Linear, Setup
 
@@ -18,6 +20,19 @@ _COARSE = 1e-3
 def log_complement(log_share: Tensor) -> Tensor:
     """`log(1 - exp(log_share))`. Only a share that has rounded to 1 meets the bound."""
     return torch.log(-torch.expm1(log_share.clamp(max=-(_TINY**0.5))))
+
+
+def censored_loss(logit: Tensor, log_evidence: Tensor, converted: Tensor) -> Tensor:
+    """`-log(p E)` where converted, else `-log(1 - p + p E)`, for `E = exp(log_evidence)`."""
+    late = logit + log_evidence
+    return softplus(logit) - torch.where(converted, late, softplus(late))
+
+
+def _condensed(times: Floats, groups: int = 256) -> Floats:
+    """The mean and the size of each run of the sorted times."""
+    starts = np.unique(np.arange(groups) * len(times) // groups)[: len(times)]
+    count = np.diff(starts, append=len(times))
+    return np.stack([np.add.reduceat(np.sort(times), starts, dtype=np.float64) / count, count])
 
 
 class Censored(Delay, ABC):
@@ -52,14 +67,37 @@ class Censored(Delay, ABC):
 
     def loss(self, logit: Tensor, batch: Batch) -> Tensor:
         outputs = self.outputs(batch.codes)
-        logit = logit + self.drift(batch.elapsed)
-        late = logit + self._log_evidence(outputs, batch.converted, batch.delay, batch.elapsed)
-        # log(1 - p + p S) = softplus(logit + log S) - softplus(logit)
-        return softplus(logit) - torch.where(batch.converted, late, softplus(late))
+        evidence = self._log_evidence(outputs, batch.converted, batch.delay, batch.elapsed)
+        return censored_loss(logit + self.drift(batch.elapsed), evidence, batch.converted)
 
     def arrived(self, codes: Tensor, elapsed: Tensor) -> Tensor:
+        return self._arrived(self.outputs(codes), elapsed)
+
+    def share_arrived(self, table: Table) -> Floats:
+        """From this family's own fit, so that what it misjudges cancels out of the propensities."""
+        seen = table.converted
+        parts = [_condensed(times) for times in (table.delay[seen], table.elapsed[~seen])]
+        time, count = torch.tensor(np.concatenate(parts, 1), dtype=torch.float32)[..., None]
+        converted = (torch.arange(len(time)) < parts[0].shape[1])[:, None]
+        outputs = self.intercept.detach()[None, :, :1].clone().requires_grad_()
+        logit = torch.tensor(seen.mean(), dtype=torch.float32).logit(1e-3).requires_grad_()
+        optimiser = torch.optim.LBFGS([outputs, logit], max_iter=30, line_search_fn="strong_wolfe")
+
+        def objective() -> Tensor:
+            optimiser.zero_grad()
+            evidence = self._log_evidence(outputs, converted, time, time)[:, :1]
+            loss = (censored_loss(logit, evidence, converted) * count).sum() / len(table)
+            loss.backward(inputs=[outputs, logit])
+            return loss
+
+        optimiser.step(objective)
+        with torch.no_grad():
+            share = self._arrived(outputs, torch.tensor(table.elapsed)[:, None])[:, 0]
+        return share.double().numpy() if share.isfinite().all() else super().share_arrived(table)
+
+    def _arrived(self, outputs: Tensor, elapsed: Tensor) -> Tensor:
         waiting = torch.zeros_like(elapsed, dtype=torch.bool)
-        log_pending = self._log_evidence(self.outputs(codes), waiting, elapsed, elapsed)
+        log_pending = self._log_evidence(outputs, waiting, elapsed, elapsed)
         return torch.where(elapsed > 0, -torch.expm1(log_pending), 0.0)
 
     def _log_evidence(

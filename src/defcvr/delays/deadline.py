@@ -13,6 +13,8 @@ from defcvr.progress import progress
 
 _MOST_ROWS = 300_000
 """A weight model learns from a sample of at most this size."""
+_MOST_TREES = 80
+"""Every row has to be scored by every tree, which on a large log takes longer than training."""
 _CHUNK = 500_000
 _PAPER = {
     "objective": "binary",
@@ -136,7 +138,7 @@ class WeightModels:
                 held, rest = np.split(rows, [len(rows) // 5])
                 stop = lightgbm.early_stopping(10, verbose=False)
                 model = lightgbm.train(
-                    settings, dataset(rest), 300, [dataset(held)], callbacks=[stop]
+                    settings, dataset(rest), _MOST_TREES, [dataset(held)], callbacks=[stop]
                 )
         open_rows = np.flatnonzero(apply & (table.elapsed < maturity))
         with progress("Weighting rows", len(open_rows)) as advance:

@@ -7,12 +7,19 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
+from defcvr.data.table import Floats, Table
 from defcvr.delays.censored import Censored
 from defcvr.settings import Count
 from defcvr.stacking import Setup
 
 
-class Piecewise(Censored):
+class _Flexible(Censored):
+    def share_arrived(self, table: Table) -> Floats:
+        """Without fields, a distribution of any shape is the delay curve."""
+        return self.curve.arrived(table.elapsed)
+
+
+class Piecewise(_Flexible):
     """A hazard that is constant within each bin; the last bin has no end.
 
     The output multiplies the hazard of all bins alike. Bin edges are quantiles of the delay
@@ -86,7 +93,7 @@ class Piecewise(Censored):
         return torch.bucketize(time[:, 0], self.edges[1:], right=True)
 
 
-class NoDeF(Censored):
+class NoDeF(_Flexible):
     """A hazard that is a sum of Gaussian kernels, each weighted by the fields (Yoshikawa & Imai).
 
     The kernels alone would leave some conversions pending forever, so a constant hazard, the last

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor
-from torch.nn.functional import softplus
 
 from defcvr.backbones import Backbone
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
-from defcvr.delays import Delay
+from defcvr.delays import Delay, cross_entropy
+from defcvr.delays.censored import censored_loss
 from defcvr.methods.result import Fit
 from defcvr.recipe import Recipe, Training
 from defcvr.selection import Scored, Selection
@@ -55,7 +55,7 @@ class Method(LightningModule):
         """The rows to train on, with what the parts add to them."""
         rows = self.delay.rows(data)
         chosen = data if rows is data.train else replace(data, train=rows)
-        table = self.delay.prepare(self.selection.prepare(chosen, self.delay.corrects))
+        table = self.delay.prepare(self.selection.prepare(chosen, self.delay.share_arrived))
         seen = float(np.average(table.converted, weights=table.population_weight()))
         self.backbone.start_at(data.curve.rate(table) if self.delay.corrects else seen)
         if table.weight is None:
@@ -82,12 +82,11 @@ class Method(LightningModule):
         """
         logit = self.validation_logit(batch)
         if batch.elapsed.min() >= self.delay.clock.maturity:
-            return softplus(logit) - logit * batch.converted
+            return cross_entropy(logit, batch.converted)
         arrived = self.delay.arrived(batch.codes, batch.elapsed)
         arrived = batch.columns["arrived"] if arrived is None else arrived
-        seen = logit + arrived.clamp(min=1e-9).log()
-        waiting = softplus(logit + torch.log1p(-arrived))
-        return softplus(logit) - torch.where(batch.converted, seen, waiting)
+        evidence = torch.where(batch.converted, arrived.clamp(min=1e-9), 1 - arrived)
+        return censored_loss(logit, evidence.log(), batch.converted)
 
     def configure_optimizers(self) -> StackedAdam:
         return StackedAdam(self.stack.decays, self.stack.per_trial("lr"))

@@ -104,8 +104,8 @@ def _bytes_per_trial(recipe: Recipe, data: Dataset, training: Training) -> float
     method = build(recipe, data, [Trial()], training, hollow=True)
     weights = sum(parameter.numel() for parameter in method.parameters())
     rows = min(training.batch_size_for(len(data.train)), len(data.train))
-    # Weights, their gradient and its copy, Adam's two moments, the best weights and the result.
-    return 4 * (7 * weights + rows * (5 * floats_per_row(method) + 40))
+    # Weights, their gradient and its copy, Adam's two moments, and the mean, best and result.
+    return 4 * (8 * weights + rows * (5 * floats_per_row(method) + 40))
 
 
 def _train(

@@ -1,7 +1,8 @@
 """The callback that validates, stops and checkpoints a stack of trials."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from defcvr.methods.datamodule import CVRDataModule
 from defcvr.methods.stopping import Progress
 from defcvr.recipe import Training
 from defcvr.stacking import StackedAdam, rows_at_once
+
+_SNAPSHOTS = 16
 
 
 class Monitor(Callback):
@@ -42,6 +45,10 @@ class Monitor(Callback):
         self.live = list(range(len(self.trials)))
         self.best = {name: torch.empty_like(values) for name, values in served.items()}
         self._risks: list[Tensor] = []
+        # One step's weights jitter, and the mean prediction with them. Their mean does not.
+        later = range(data.steps - 1, data.steps // 3 - 1, -max(data.steps // _SNAPSHOTS, 1))
+        self._snapshot_steps = later if training.stopping == "validation" else range(0)
+        self._sums: dict[str, Tensor] = {}
         self._saved = time.monotonic()
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
@@ -63,18 +70,21 @@ class Monitor(Callback):
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
     ) -> None:
         self._risks.append(outputs["risk"])
+        if index in self._snapshot_steps:
+            for name, values in self.served.items():
+                self._sums[name] = values.detach() + self._sums.get(name, 0)
         self.advance()
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        with torch.no_grad():
+        with torch.no_grad(), self._averaged():
             scores = torch.zeros(len(self.live), device=module.device, dtype=torch.float64)
             for batch in self._validation:
                 scores += (self.method.validation_loss(batch) * batch.weight).sum(0)
             figures = torch.stack([torch.stack(self._risks).mean(0), scores])
             # Every process must come to the same decisions.
             losses, scores = trainer.strategy.reduce(figures, reduce_op="mean")
+            self._judge(losses.tolist(), scores.tolist())
         self._risks.clear()
-        self._judge(losses.tolist(), scores.tolist())
         self.data.epoch += 1
         going = [place for place, trial in enumerate(self.live) if not self.trials[trial].done]
         if not going:
@@ -88,6 +98,16 @@ class Monitor(Callback):
         due = time.monotonic() - self._saved >= self.training.checkpoint_seconds
         if self.checkpoint and due and trainer.is_global_zero:
             self._save(self.checkpoint)
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        """While the block runs, the weights are the mean of the epoch's snapshots."""
+        latest = {name: self.served[name].data for name in self._sums}
+        for name in latest:
+            self.served[name].data = self._sums.pop(name).div_(len(self._snapshot_steps))
+        yield
+        for name, values in latest.items():
+            self.served[name].data = values
 
     def _judge(self, losses: list[float], scores: list[float]) -> None:
         start = max(self.method.warm_up, self.data.parts - 1)

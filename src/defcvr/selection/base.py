@@ -1,5 +1,6 @@
 """The contract of a selection correction."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -9,10 +10,12 @@ from torch import Tensor, nn
 
 from defcvr.backbones import Backbone
 from defcvr.data.dataset import Dataset
-from defcvr.data.table import Table
+from defcvr.data.table import Floats, Table
 from defcvr.delays import Delay
 from defcvr.errors import NotApplicableError
 from defcvr.stacking import Batch, Setup
+
+Arrived = Callable[[Table], Floats]
 
 
 @dataclass
@@ -68,11 +71,11 @@ class Selection(nn.Module):
         self.share = 1.0
         self.facts: dict[str, float] = {}
 
-    def prepare(self, data: Dataset, censored: bool) -> Table:
+    def prepare(self, data: Dataset, arrived: Arrived) -> Table:
         """The training rows, with the propensities that this correction uses and no others.
 
         Args:
-            censored: Whether the loss allows for conversions that are still to come.
+            arrived: The delay correction's `share_arrived`.
         """
         if data.unobserved is not None:
             self.share = 1 - data.unobserved.share

@@ -12,7 +12,7 @@ from defcvr.backbones import Backbone
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats, Table
 from defcvr.delays import cross_entropy
-from defcvr.selection.base import Scored, Selection
+from defcvr.selection.base import Arrived, Scored, Selection
 from defcvr.selection.propensities import Estimator
 from defcvr.selection.weighting import IPS
 from defcvr.settings import NonNegative, Proportion, one_of
@@ -75,9 +75,9 @@ class DoublyRobust(IPS):
 
     samples_unobserved = True
 
-    def prepare(self, data: Dataset, censored: bool) -> Table:
+    def prepare(self, data: Dataset, arrived: Arrived) -> Table:
         self.label = torch.tensor(population_rate(data))
-        return super().prepare(data, censored)
+        return super().prepare(data, arrived)
 
     def risk(self, scored: Scored) -> Tensor:
         assert scored.batch.propensity is not None
@@ -116,8 +116,8 @@ class JointLearning(IPS):
         self.target, self.bias_share = target, bias_share
         self.imputation = imputation_model(setup)
 
-    def prepare(self, data: Dataset, censored: bool) -> Table:
-        table = super().prepare(data, censored)
+    def prepare(self, data: Dataset, arrived: Arrived) -> Table:
+        table = super().prepare(data, arrived)
         assert table.propensity is not None
         self.imputation.start_at(population_rate(data))
         weight = imputation_weight(

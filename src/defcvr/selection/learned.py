@@ -7,7 +7,7 @@ from torch.nn.functional import softplus
 
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
-from defcvr.selection.base import Scored, Selection
+from defcvr.selection.base import Arrived, Scored, Selection
 from defcvr.selection.doubly_robust import Imputed, doubly_robust, imputation_model
 from defcvr.selection.weighting import self_normalised
 from defcvr.settings import NonNegative, Proportion
@@ -24,8 +24,8 @@ class LearnedPropensity(Selection):
         self.floor = floor
         self.exposure = Linear(setup.penalised_by("imputation_weight_decay"))
 
-    def prepare(self, data: Dataset, censored: bool) -> Table:
-        table = super().prepare(data, censored)
+    def prepare(self, data: Dataset, arrived: Arrived) -> Table:
+        table = super().prepare(data, arrived)
         # Just off the optimum, where the gradient would be rounding noise for Adam to amplify.
         self.exposure.intercept.data.fill_(math.log(self.share / (1 - self.share)) - 0.05)
         return table

@@ -10,19 +10,21 @@ from defcvr.data.table import Floats
 from defcvr.delays import cross_entropy
 from defcvr.errors import NotApplicableError
 from defcvr.parts import Part
-from defcvr.selection.base import require_unobserved
+from defcvr.selection.base import Arrived, require_unobserved
 from defcvr.settings import one_of
 from defcvr.stacking import Linear, Setup
 from defcvr.stacking.batch import as_tensor
 from defcvr.trial import Trial
 
 Estimator = Annotated[str, one_of("auto", "naive_bayes", "logistic", "popularity", "given")]
+_SMOOTHING = 30
+"""Rows at the overall rate that each user and item is credited with. Fewer give noisy weights."""
 
 
-def estimate(estimator: str, data: Dataset, censored: bool, power: float) -> Floats:
+def estimate(estimator: str, data: Dataset, arrived: Arrived, power: float) -> Floats:
     """`auto` takes naive Bayes if there is a random sample, else given ones, else logistic."""
     if estimator == "naive_bayes" or (estimator == "auto" and data.unbiased_validation):
-        return naive_bayes(data, censored)
+        return naive_bayes(data, arrived)
     if estimator == "popularity":
         return popularity(data, power)
     if estimator != "logistic" and data.train.propensity is not None:
@@ -51,18 +53,39 @@ def random_rate(data: Dataset) -> float:
     return rate
 
 
-def naive_bayes(data: Dataset, censored: bool) -> Floats:
+def naive_bayes(data: Dataset, arrived: Arrived) -> Floats:
     """`P(o | y) = P(y | o) P(o) / P(y)`, which lets selection depend on the outcome.
 
-    If `censored`, `y` is the label as seen after the row's elapsed time, in the population as in
-    the log: `P(y = 1) = rate * F(elapsed)`. Comparing the log's censored rate with the random
-    sample's final one would undo the delay, which the loss then undoes again.
+    The log's rate of eventual conversions is compared with the random sample's, using the `F`
+    that the delay correction will assume. Comparing its censored rate would undo the delay, which
+    the loss then undoes again. A row that has not converted may yet, so it weighs between a
+    positive and a negative, by its chance of being either.
     """
     table, prior = data.train, random_rate(data)
-    arrived = data.curve.arrived(table.elapsed) if censored else np.ones(len(table))
-    rate = min(table.converted.sum() / arrived.sum(), 1 - 1 / len(table))
-    ratio = np.where(table.converted, rate / prior, (1 - rate * arrived) / (1 - prior * arrived))
-    return _observed_share(data) * ratio
+    seen, share = table.converted, arrived(table)
+    rate = min(seen.sum() / share.sum(), 1 - 1 / len(table))
+    positive, negative = prior / rate, (1 - prior) / (1 - rate)
+    weight = np.where(seen, positive, negative)
+    if (share < 1).any():
+        own = _own_rates(data, share, rate)
+        late, usual = (~seen * r * (1 - share) / (1 - r * share) for r in (own, rate))
+        weight += (positive - negative) * (late * usual.sum() / max(late.sum(), 1e-12)).clip(max=1)
+    return _observed_share(data) / weight
+
+
+def _own_rates(data: Dataset, share: Floats, rate: float) -> Floats:
+    """Each row's chance of converting in the end, going by its user's and item's other rows.
+
+    One rate for all would overweigh the waiting rows of users who mostly convert, and leave the
+    mean prediction about 3% low under strong selection.
+    """
+    seen, usual = data.train.converted, rate / (1 - rate)
+    odds = np.full(len(seen), usual)
+    for codes in data.train.codes().T[: len(data.encoder.inputs)].astype(np.intp):
+        conversions, chances = (np.bincount(codes, v).take(codes) - v for v in (seen, share))
+        own = ((conversions + _SMOOTHING * rate) / (chances + _SMOOTHING)).clip(max=0.98)
+        odds *= own / (1 - own) / usual
+    return odds / (1 + odds)
 
 
 def popularity(data: Dataset, power: float) -> Floats:

@@ -8,7 +8,7 @@ from torch import Tensor
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.data.weights import describe_weights
-from defcvr.selection.base import Scored, Selection
+from defcvr.selection.base import Arrived, Scored, Selection
 from defcvr.selection.propensities import Estimator, estimate
 from defcvr.settings import NonNegative, Proportion
 from defcvr.stacking import Setup
@@ -29,9 +29,9 @@ class IPS(Selection):
         super().__init__(setup)
         self.estimator, self.floor, self.power = propensity, floor, power
 
-    def prepare(self, data: Dataset, censored: bool) -> Table:
-        table = super().prepare(data, censored)
-        raw = estimate(self.estimator, data, censored, self.power)
+    def prepare(self, data: Dataset, arrived: Arrived) -> Table:
+        table = super().prepare(data, arrived)
+        raw = estimate(self.estimator, data, arrived, self.power)
         if data.unobserved is None:  # The population's size is estimated too.
             self.share = float(1 / np.mean(1 / raw))
         propensity = np.maximum(raw, self.floor * self.share).astype(np.float32)

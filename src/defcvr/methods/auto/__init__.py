@@ -1,4 +1,4 @@
-"""`method=auto`: a pilot fit sets the priors, a stacked search the rest, and a final fit averages."""
+"""`method=auto`: a pilot sets the priors, a stacked search the rest, and a last fit averages."""
 
 from defcvr.methods.auto.planner import Auto
 

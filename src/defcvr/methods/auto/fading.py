@@ -16,7 +16,7 @@ from defcvr.data.dataset import Dataset
 from defcvr.data.table import Codes, Floats, Table
 from defcvr.delays.deadline import Replay
 from defcvr.methods.auto.level import with_mean
-from defcvr.methods.auto.pilot import Prior
+from defcvr.methods.auto.pilot import Prior, score_and_information
 from defcvr.model import Model
 from defcvr.stacking.batch import as_tensor
 
@@ -97,14 +97,11 @@ class Terms:
             precision, slopes = np.linalg.inv(covariance), start.copy()
             for _ in range(10):  # Fisher scoring.
                 cvr = expit(design @ slopes)
-                seen = cvr * arrived
-                gain = weight * (1 - cvr) / (1 - seen)
-                information = (design.T * (gain * seen * (1 - cvr))) @ design + precision
-                gradient = design.T @ (gain * (later.converted - seen)) - precision @ (
-                    slopes - start
-                )
+                score, curvature = score_and_information(cvr, later.converted, arrived, weight)
+                information = (design.T * curvature) @ design + precision
+                gradient = design.T @ score - precision @ (slopes - start)
                 slopes += np.linalg.solve(information, gradient).clip(-1, 1)
-            fit = weight @ np.log(np.where(later.converted, seen, 1 - seen))
+            fit = weight @ np.log(np.where(later.converted, cvr * arrived, 1 - cvr * arrived))
             cost = (slopes - start) @ precision @ (slopes - start)
             return fit - (cost + np.linalg.slogdet(information @ covariance)[1]) / 2, slopes[1:]
 

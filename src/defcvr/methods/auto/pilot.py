@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 
 from defcvr.data.curve import DelayCurve
 from defcvr.data.encoder import Encoder, Numeric
-from defcvr.data.table import Floats, Table
+from defcvr.data.table import Flags, Floats, Table
 from defcvr.methods.auto.terms import Effects, Term, Trend
 
 _MOST_ROWS = 1_000_000
@@ -52,8 +52,7 @@ def find_prior(table: Table, encoder: Encoder, curve: DelayCurve | None, drifts:
         table = table.take(table.sample(_MOST_ROWS))
     weight = table.population_weight()
     weight = np.ones(len(table)) if weight is None else weight * (weight.sum() / (weight @ weight))
-    seen = weight * table.converted
-    exposed = weight * (curve.arrived(table.elapsed) if curve else 1)
+    arrived = curve.arrived(table.elapsed) if curve else np.ones(len(table))
     codes = np.ascontiguousarray(table.codes().T, np.intp)
     effects = [
         Effects(column, field.size, "rank" if isinstance(field, Numeric) else "frequency")
@@ -62,7 +61,7 @@ def find_prior(table: Table, encoder: Encoder, curve: DelayCurve | None, drifts:
     trend = Trend(table.elapsed, curve) if drifts and curve else None
     # Coarse fields go first, so that they take what they share with the fields nested in them.
     terms: list[Term] = [*filter(None, [trend]), *sorted(effects, key=lambda e: len(e.values))]
-    fitted = _Backfit(seen, exposed)
+    fitted = _Backfit(table.converted, arrived, weight)
     fitted.sweep(terms, _SWEEPS)
     pairs = _add_pairs(fitted, effects)
     if pairs:
@@ -79,18 +78,23 @@ def find_prior(table: Table, encoder: Encoder, curve: DelayCurve | None, drifts:
     )
 
 
-class _Backfit:
-    """Solves `sum(seen) = sum(exposed * cvr)` within each level of each term, less its prior."""
+def score_and_information(
+    cvr: Floats, converted: Flags, arrived: Floats, weight: Floats
+) -> tuple[Floats, Floats]:
+    """Of each row's logit, if the row has converted with chance `cvr * arrived`."""
+    seen = cvr * arrived
+    gain = weight * (1 - cvr) / (1 + 1e-12 - seen)
+    return gain * (converted - seen), gain * seen * (1 - cvr)
 
-    def __init__(self, seen: Floats, exposed: Floats) -> None:
-        self.seen, self.exposed = seen, exposed
-        self.intercept = float(logit(np.clip(seen.sum() / exposed.sum(), 1e-6, 0.99)))
-        self.logits = np.full(len(seen), self.intercept)
+
+class _Backfit:
+    def __init__(self, converted: Flags, arrived: Floats, weight: Floats) -> None:
+        self.rows = converted, arrived, weight
+        self.intercept = float(logit(np.clip(weight @ converted / (weight @ arrived), 1e-6, 0.99)))
+        self.logits = np.full(len(weight), self.intercept)
 
     def derivatives(self) -> tuple[Floats, Floats]:
-        cvr = expit(self.logits)
-        expected = self.exposed * cvr
-        return self.seen - expected, expected * (1 - cvr)
+        return score_and_information(expit(self.logits), *self.rows)
 
     def sweep(self, terms: Sequence[Term], times: int) -> None:
         for term in [*terms] * times:
@@ -111,7 +115,7 @@ def _add_pairs(fitted: _Backfit, effects: list[Effects]) -> dict[tuple[int, int]
     candidates = [
         (first, second)
         for first, second in combinations(sorted(strongest[:_PAIRED_FIELDS].tolist()), 2)
-        if len(effects[first].values) * len(effects[second].values) <= 2 * len(fitted.seen)
+        if len(effects[first].values) * len(effects[second].values) <= 2 * len(fitted.logits)
     ]
     chosen: dict[tuple[int, int], Effects] = {}
     while candidates and len(chosen) < _MOST_PAIRS:

@@ -31,7 +31,7 @@ _FACTOR_PRECISIONS = (_ADDITIVE, 1.0, 0.5, 0.25, 0.12, 0.06)
 _DELAY_PRECISIONS = (50.0, 10.0, 400.0)
 _CLOSE = 2.0
 """Candidates whose validation log likelihood is this near the best are averaged with it."""
-_MEMBER_ROWS, _MOST_MEMBERS = 1_000_000, 12
+_MEMBER_ROWS, _MOST_MEMBERS = 400_000, 12
 _LOGREG = Part("backbone", "defcvr.backbones.LogisticRegression")
 _SHRUNK = "defcvr.methods.auto.shrunk.Shrunk"
 
@@ -128,7 +128,7 @@ class _Steps:
         return replace(prior, spreads=[spread] * len(prior.spreads), centres=0 * prior.centres)
 
     def _members(self, scores: dict[_Candidate, float], data: Dataset) -> list[_Candidate]:
-        """The final fit's trials: the best delay penalty, with each factor penalty that is close."""
+        """The final fit's trials: the best delay penalty, and each close factor penalty."""
         additive = {c: score for c, score in scores.items() if c.factor_precision == _ADDITIVE}
         delay = min(additive, key=additive.__getitem__).delay_precision
         usual = [c for c in scores if c.delay_precision == _DELAY_PRECISIONS[0]]
@@ -196,6 +196,7 @@ def _describe(
     if prior.drift:
         change = math.expm1(-np.mean([excess for _, excess in prior.drift]))
         notes.append(
-            f"Drift: predictions are for the cut-off, where the odds are {change:+.0%} from the log's mean."
+            f"Drift: predictions are for the cut-off, where the odds are {change:+.0%} from the "
+            "log's mean."
         )
     return notes
