@@ -9,6 +9,7 @@ from defcvr.parts import Part
 from defcvr.settings import Count, NonNegative, Settings, one_of
 
 PARTS = ("backbone", "delay", "selection")
+MANY_STEPS = 16
 _SCHEDULE = "defcvr.methods.Method"
 
 
@@ -22,6 +23,7 @@ class Training(Settings):
             improve its validation score by `tolerance` (relative), stops after `patience` such
             epochs in a row, and keeps the best weights. `paper` stops after five epochs that cut
             the training loss by less than 1e-5 (relative). `none` runs to `max_epochs`.
+        patience: By default 2, and `tolerance` 5e-4; or 3 and 1e-4 if an epoch has few steps.
         epoch_rows: A longer pass over the data counts as several epochs.
         checkpoint_seconds: The least time between checkpoints.
     """
@@ -30,8 +32,8 @@ class Training(Settings):
     batch_size: Count | None = None
     max_epochs: Count = 200
     stopping: Annotated[str, one_of("validation", "paper", "none")] = "validation"
-    patience: Count = 3
-    tolerance: NonNegative = 1e-4
+    patience: Count | None = None
+    tolerance: NonNegative | None = None
     epoch_rows: Count = 2_000_000
     checkpoint_seconds: NonNegative = 20.0
     accelerator: Annotated[str, one_of("cpu", "gpu")] = "cpu"
@@ -41,6 +43,11 @@ class Training(Settings):
     @property
     def distributed(self) -> bool:
         return self.devices * self.num_nodes > 1
+
+    def limits(self, steps: int) -> tuple[int, float]:
+        """The patience and the tolerance, for epochs of this many steps."""
+        patience, tolerance = (3, 1e-4) if steps < MANY_STEPS else (2, 5e-4)
+        return self.patience or patience, tolerance if self.tolerance is None else self.tolerance
 
     def batch_size_for(self, rows: int) -> int:
         return self.batch_size or max(min(round(14 * math.sqrt(rows)), rows // 6, 16_384), 1)

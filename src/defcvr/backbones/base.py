@@ -25,7 +25,7 @@ class Backbone(nn.Module, ABC):
         linear: The intercept and the biases, if it has them.
         factors: The embeddings, if it has any; ESMM shares them with its click head.
         side_features: Whether it takes the side features of ratings.
-        lr: The default learning rate.
+        lr: The default learning rate on small data.
         precision: The default weight decay is this over the number of rows, which amounts to a
             normal prior of variance `1 / precision` on each bias.
         factor_penalty: The default for the setting of that name.
@@ -59,8 +59,8 @@ class Backbone(nn.Module, ABC):
 
     @classmethod
     def usual(cls, rows: int, sizes: Sequence[int]) -> tuple[float, float]:
-        """The default `lr` and `factor_penalty`, for a backbone whose best depend on the data."""
-        return cls.lr, cls.factor_penalty
+        """The default `lr` and `factor_penalty`. An epoch of more steps needs shorter ones."""
+        return min(max(round(12 / rows**0.5, 3), 0.012), cls.lr), cls.factor_penalty
 
     @classmethod
     def complete(cls, trial: Trial, rows: int, sizes: Sequence[int]) -> Trial:

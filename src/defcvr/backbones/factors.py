@@ -39,7 +39,7 @@ class MF(FM):
         # A factor leaves 0 once a singular value of the residuals exceeds its prior precision.
         # Noise alone reaches about half this sum, so the precision is set a little under that.
         noise = sum((rows / size) ** 0.5 for size in sizes[:2])
-        # Small data has few steps in an epoch, so each must be longer.
+        # Each user is in few batches, however many there are, so the rate falls less than usual.
         return min(max(round(8 / rows**0.5, 2), 0.04), 0.1), noise / 3 / cls.precision
 
 

@@ -106,11 +106,14 @@ class Censored(Delay, ABC):
         """Given a conversion within the window: the log chance of the delay, or of none yet."""
         clock, unit = self.clock, self.unit
         tick = clock.resolution / unit
+        time = torch.where(converted, delay, elapsed) / unit
         # A settled row's value is replaced below. Its time only has to keep the gradient finite.
-        settled = ~converted & (elapsed >= clock.maturity)
-        time = torch.where(converted, delay, elapsed).masked_fill(settled, 0) / unit
+        settled = None
+        if elapsed.max() >= clock.maturity:
+            settled = ~converted & (elapsed >= clock.maturity)
+            time = time.masked_fill(settled, 0)
         started = time > 0
-        log_survival = self.log_survival(outputs, torch.where(started, time, 1.0))
+        log_survival = self.log_survival(outputs, time + ~started)
         if tick > _COARSE:
             log_survival = log_survival * started
             log_after = self.log_survival(outputs, time + tick)
@@ -124,4 +127,4 @@ class Censored(Delay, ABC):
             log_beyond = self.log_survival(outputs, torch.full_like(time, clock.maturity / unit))
             log_pending = log_survival + log_complement(log_beyond - log_survival)
             evidence = torch.where(converted, log_seen, log_pending) - log_complement(log_beyond)
-        return evidence.masked_fill(settled, -math.inf) if settled.any() else evidence
+        return evidence if settled is None else evidence.masked_fill(settled, -math.inf)

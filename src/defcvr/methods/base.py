@@ -40,6 +40,13 @@ class Method(LightningModule):
         self.selection = recipe.selection.build(Selection, stack)
         self.warm_up = 0
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Lightning sets this around every hook, and a Module's checks make that a tenth of a step.
+        if name == "_current_fx_name":
+            vars(self)[name] = value
+        else:
+            super().__setattr__(name, value)
+
     @classmethod
     def plan(
         cls, recipe: Recipe, data: Dataset, trials: Sequence[Trial], training: Training, run: Run

@@ -9,9 +9,11 @@ from pytorch_lightning import LightningDataModule
 
 from defcvr.data.dataset import Dataset, Unobserved
 from defcvr.data.table import Index, Table
-from defcvr.recipe import Training
+from defcvr.recipe import MANY_STEPS, Training
 from defcvr.stacking import Batch
 from defcvr.stacking.batch import as_tensor
+
+_HELD_CODES = 20_000_000
 
 
 class CVRDataModule(LightningDataModule):
@@ -35,31 +37,42 @@ class CVRDataModule(LightningDataModule):
         size = max(training.batch_size_for(len(table)), 2 * training.devices * training.num_nodes)
         self.steps = math.ceil(len(table) / self.parts / size)
         self._shuffled: tuple[int, Index] | None = None
+        self._held: list[Batch] = []
 
     def train_dataloader(self) -> "_Epochs":
         return _Epochs(self)
 
     def batches(self) -> Iterator[tuple[Batch, int]]:
-        epoch = self.epoch
+        epoch, rank = self.epoch, self.trainer.global_rank if self.trainer else 0
+        large = self.parts > 1 or len(self.table) * self.table.store.shape[1] > _HELD_CODES
+        if large or self.steps < MANY_STEPS:  # A few batches that never change fit worse.
+            batches = self._cut(epoch)
+        else:  # Gathering rows costs as much as a small model's step, so it is done once.
+            self._held = self._held or list(self._cut(0))
+            order = np.random.default_rng([self.seed, epoch]).permutation(self.steps)
+            batches = (self._held[place] for place in order)
+        random = np.random.default_rng([self.seed, epoch, rank, 1])
+        for batch in batches:
+            if self.unobserved:
+                # Their losses are imputed, and vary less than the observed ones: fewer will do.
+                codes = self.unobserved.sample(random, len(batch.codes) // 2 + 1)
+                yield replace(batch, unobserved=as_tensor(codes)), epoch
+            else:
+                yield batch, epoch
+
+    def _cut(self, epoch: int) -> Iterator[Batch]:
+        """This process's share of each batch of the epoch."""
         rank, ranks = (
             (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         )
-        random = np.random.default_rng([self.seed, epoch, rank, 1])
-        for rows in np.array_split(self._rows(epoch), self.steps):
-            # In order, the rows are read from memory or disk much faster.
-            batch = Batch.of(self.table, np.sort(rows[rank::ranks]))
-            if self.unobserved:
-                batch.unobserved = as_tensor(self.unobserved.sample(random, len(batch.codes)))
-            yield batch, epoch
-
-    def _rows(self, epoch: int) -> Index:
         sweep, part = divmod(epoch, self.parts)
         if self._shuffled is None or self._shuffled[0] != sweep:
-            self._shuffled = (
-                sweep,
-                np.random.default_rng([self.seed, sweep]).permutation(len(self.table)),
-            )
-        return np.array_split(self._shuffled[1], self.parts)[part]
+            order = np.arange(len(self.table), dtype=np.uint32)
+            np.random.default_rng([self.seed, sweep]).shuffle(order)
+            self._shuffled = sweep, order
+        for rows in np.array_split(np.array_split(self._shuffled[1], self.parts)[part], self.steps):
+            # In order, the rows are read from memory or disk much faster.
+            yield Batch.of(self.table, np.sort(rows[rank::ranks]).astype(np.intp))
 
     def validation_batches(self, size: int) -> list[Batch]:
         """The validation rows, weighted to stand for the population, with weights summing to 1."""

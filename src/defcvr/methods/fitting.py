@@ -30,6 +30,7 @@ from defcvr.recipe import Recipe, Training
 from defcvr.stacking import Setup, floats_per_row
 from defcvr.trial import Trial
 
+_FLOATS_PER_THREAD = 400_000
 _STACK_BYTES = 1.5e9
 """A larger stack is no faster per trial, and several may be training side by side."""
 
@@ -123,7 +124,8 @@ def _train(
         for name, values in Network(method.backbone, method.delay).named_parameters()
         if delay or name.startswith("backbone.")
     }
-    with _quiet(), progress(f"Training {recipe.name}", module.steps) as advance:
+    work = len(module.table) / module.parts / module.steps * floats_per_row(method)
+    with _quiet(), _arithmetic(work), progress(f"Training {recipe.name}", module.steps) as advance:
         monitor = Monitor(method, dict(served), module, training, checkpoint, advance)
         _trainer(training, monitor).fit(method, datamodule=module)
     facts = method.delay.facts | method.selection.facts
@@ -163,21 +165,32 @@ def _trainer(training: Training, monitor: Monitor) -> Trainer:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Silences Lightning's banners, and rounds subnormal floats to 0.
+def _arithmetic(floats_per_step: float) -> Iterator[None]:
+    """Keeps small steps on one thread, where they are faster, and rounds subnormal floats to 0.
 
     Weight decay drives unused weights towards 0, where subnormal arithmetic is many times slower.
     """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, max(int(floats_per_step // _FLOATS_PER_THREAD), 1)))
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Silences Lightning's banners."""
     names = "pytorch_lightning", "lightning_fabric"
     levels = {logger: logger.level for logger in map(logging.getLogger, names)}
     for logger in levels:
         logger.setLevel(logging.ERROR)
-    torch.set_flush_denormal(True)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
             yield
     finally:
-        torch.set_flush_denormal(False)
         for logger, level in levels.items():
             logger.setLevel(level)

@@ -41,7 +41,7 @@ class Monitor(Callback):
     ) -> None:
         self.method, self.served, self.data, self.training = method, served, data, training
         self.checkpoint, self.advance = checkpoint, advance
-        self.trials = [Progress() for _ in method.stack.trials]
+        self.trials = [Progress(data.steps) for _ in method.stack.trials]
         self.live = list(range(len(self.trials)))
         self.best = {name: torch.empty_like(values) for name, values in served.items()}
         self._risks: list[Tensor] = []

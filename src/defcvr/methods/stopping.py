@@ -13,10 +13,12 @@ class Progress:
     """How one trial is doing.
 
     Attributes:
+        steps: In an epoch.
         score: The validation score of the weights that are kept, from `best_epoch`.
         stale: The epochs that count towards stopping.
     """
 
+    steps: int = 1
     curves: list[dict[str, float]] = field(default_factory=list)
     score: float = math.inf
     best_epoch: int = -1
@@ -43,8 +45,9 @@ class Progress:
         if epoch < start and not last:
             return lr
         if training.stopping == "validation":
-            self.stale = 0 if score < self.score * (1 - training.tolerance) else self.stale + 1
-            self.done = self.stale >= training.patience
+            patience, tolerance = training.limits(self.steps)
+            self.stale = 0 if score < self.score * (1 - tolerance) else self.stale + 1
+            self.done = self.stale >= patience
             lr *= 0.5 if self.stale else 1
         elif training.stopping == "paper" and epoch > start:
             before = self.curves[-2]["train/loss"]

@@ -48,7 +48,7 @@ class TriTraining(Method):
                 risk = risk + self.selection.risk(Scored(batch, teacher, self.delay))
             return risk
         assert batch.unobserved is not None
-        observed = round(self.selection.share * len(batch.codes))
+        observed = round(self.selection.share * len(batch.unobserved))
         codes = torch.cat([batch.codes[:observed], batch.unobserved[observed:]])
         logits = torch.stack([model(codes) for model in (*self.teachers, self.backbone)])
         first, second = logits[:2].detach().sigmoid()
