@@ -8,6 +8,10 @@ study:
   name: table1
   description: Table 1 of Hu & Zhou (2024), with the same tuning budget for every method.
   methods: [mlp, dfm_exp, dfm_weibull, dfm_ln, mf, ips, asips, snips, dr, drjl, mrdrjl, ipsdef, drjldef]
+  notes:
+    - >-
+      The MF methods use the paper's bare dot product. The MLP under the first four has a bias for
+      each user and item, which is most of the signal, as the counting row shows.
   published_source: Hu & Zhou (2024), Table 1
   published:
     coat:

@@ -1,5 +1,6 @@
 """The LightningModule that joins a backbone, a delay correction and a selection correction."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -61,6 +62,9 @@ class Method(LightningModule):
     def prepare(self, data: Dataset) -> Table:
         """The rows to train on, with what the parts add to them."""
         rows = self.delay.rows(data)
+        if self.backbone.linear is None:
+            # Bare factors start at a saddle, and validate worse for some 150 steps on leaving it.
+            self.warm_up += math.ceil(2000 / math.sqrt(len(rows)))
         chosen = data if rows is data.train else replace(data, train=rows)
         table = self.delay.prepare(self.selection.prepare(chosen, self.delay.share_arrived))
         seen = float(np.average(table.converted, weights=table.population_weight()))
