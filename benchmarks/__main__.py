@@ -23,6 +23,8 @@ BENCHMARKS = {
     "coat": "accuracy:coat",
     "purchases": "accuracy:purchases",
     "truth": "accuracy:truth",
+    "coverage": "forecasts:synthetic",
+    "forecasts": "forecasts:purchases",
 }
 
 if __name__ == "__main__":

@@ -28,9 +28,10 @@ def predict(*settings, input="new.csv", output="scored.csv", model="model"):
     return pd.read_csv(output) if output.endswith(".csv") else pd.read_parquet(output)
 
 
-def test_a_model_of_format_1_still_predicts_its_stored_numbers():
+@pytest.mark.parametrize("kind", ["crosses", "auto"])
+def test_a_model_of_format_1_still_predicts_its_stored_numbers(kind):
     asked = "horizon=3d", "elapsed=days"
-    scored = predict(*asked, model=STORED / "model", input=STORED / "synthetic_rows.csv")
+    scored = predict(*asked, model=STORED / kind, input=STORED / f"{kind}_synthetic_rows.csv")
     for name in ("cvr", "cvr_horizon", "cvr_pending"):
         np.testing.assert_allclose(scored[name], scored[f"expected_{name}"], atol=1e-6)
 

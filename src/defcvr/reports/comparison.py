@@ -1,5 +1,6 @@
 """The numbers behind a report: each seed's chosen trial, the scores, and the tests among them."""
 
+import fnmatch
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -196,6 +197,8 @@ class Comparison:
             if picks[unit] is None and any(failure(t, study.select) is None for t in trials)
         )
         warnings.append(_listing(f"No {study.select} to choose settings by:", list(unchosen)))
+        unmatched = [name for name in study.metrics if not fnmatch.filter(self.metrics, name)]
+        warnings.append(_listing("study.metrics names what was not measured:", unmatched))
         return [warning for warning in warnings if warning]
 
     def _is_scored(self, trial: Record) -> bool:
