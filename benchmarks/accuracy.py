@@ -154,7 +154,7 @@ def truth(scratch: Path) -> Iterator[ReportTable]:
         "exponential delays": ({"mean_delay": 9}, ("logreg", "logreg_dfm", "logreg_fsiw", "auto")),
         "two peaks": ({"delay_shape": "two_peaks", "mean_delay": 12}, ("logreg_dfm", "auto")),
         "weekly cycle": (
-            {"delay_shape": "weekly", "mean_delay": 12, "window": "21d"},
+            {"delay_shape": "weekly", "mean_delay": 8, "days": 10, "window": "7d"},
             ("logreg_dfm", "auto"),
         ),
         "no delay": ({"delay_shape": "none"}, ("logreg", "auto")),

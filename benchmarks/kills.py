@@ -19,7 +19,7 @@ _KILLS = 20
 
 
 def kills(scratch: Path) -> Iterator[ReportTable]:
-    log = LogFile.write(scratch / "clicks.csv", 600_000, interactions=0.5)
+    log = LogFile.write(scratch / "clicks.csv", 100_000, interactions=0.5)
 
     def line(name: str) -> list[str]:
         os.environ["DEFCVR_CACHE"] = f"{scratch}/cache-{name}"  # So that filling it is hit too.

@@ -136,3 +136,8 @@ def test_settings_that_the_user_gives_are_kept():
     free, flattened = trained(data), trained(data, trial=Trial(weight_decay=10, factor_penalty=1))
     spread = [one.model.cvr(data.test.codes).std() for one in (free, flattened)]
     assert spread[1] < spread[0] / 2
+
+
+def test_a_field_that_slows_conversions_is_not_taken_for_a_fading_one():
+    data = SyntheticLogSource(rows=100_000, mean_delay=9, delay_dependence=1.0, world=12).load(0)
+    assert not says(trained(data), "Fading")

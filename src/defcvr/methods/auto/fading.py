@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from defcvr.data.curve import DelayCurve
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Codes, Floats, Table
 from defcvr.delays.deadline import Replay
@@ -73,8 +72,12 @@ class Terms:
             terms["own", name], terms["smooth", name] = effect - centre, centre
         return terms
 
-    def slopes(self, later: Table, curve: DelayCurve) -> dict[Name, float]:
-        """Each term's slope on the later clicks; none unless they clearly differ from 1."""
+    def slopes(self, later: Table, final: Model) -> dict[Name, float]:
+        """Each term's slope on the later clicks; none unless they clearly differ from 1.
+
+        The `final` model says how much of each click has arrived. One delay curve for all would
+        make a field that slows conversions look like one whose effect has faded.
+        """
         later = later.take(later.sample(min(len(later), _MOST_ROWS)))
         terms = self.values(later.codes())
         terms = {
@@ -85,7 +88,7 @@ class Terms:
         weight = (
             np.ones(len(later)) if weight is None else weight * weight.sum() / (weight @ weight)
         )
-        arrived = np.clip(curve.arrived(later.elapsed), 1e-6, 1 - 1e-9)
+        arrived = np.clip(final.arrived(later.codes(), later.elapsed), 1e-6, 1 - 1e-9)
         start = np.append(
             np.log(weight @ later.converted / (weight @ arrived)), np.ones(len(terms))
         )

@@ -90,7 +90,7 @@ class _Steps:
         model = Model.averaging([one.model for one in final])
         if self.correction.offset:
             model = with_mean(model, data.validation.codes(), data.validation.converted)
-        if slopes := {} if apart else self._carry_over(recipe, whole, members[0]):
+        if slopes := {} if apart else self._carry_over(recipe, whole, members[0], model):
             model = Terms(model, prior).scaled(slopes, whole.train)
         # The final fit has seen the validation rows, so the search's score is the honest one.
         facts = final[0].facts | {"val/log_loss": best.score, "train/members": len(members)}
@@ -98,7 +98,7 @@ class _Steps:
         return Fit(self.trial, model, facts, best.curves, notes)
 
     def _carry_over(
-        self, recipe: Recipe, data: Dataset, candidate: _Candidate
+        self, recipe: Recipe, data: Dataset, candidate: _Candidate, final: Model
     ) -> dict[Name, float]:
         """The share of each term that holds for later clicks, if clearly not all of it does."""
         scalable = issubclass(recipe.backbone.resolve(Backbone), FM | FFM | LogisticRegression)
@@ -111,7 +111,7 @@ class _Steps:
             return {}
         later = earlier.validation
         later = replace(later, propensity=self.correction.propensity(later.propensity))
-        return {} if one.failed else Terms(one.model, prior).slopes(later, data.curve)
+        return {} if one.failed else Terms(one.model, prior).slopes(later, final)
 
     def _prior(self, data: Dataset) -> Prior:
         stack = Setup(data.encoder, data.curve, [Trial()], self.recipe.backbone, hollow=True)
@@ -188,7 +188,7 @@ def _describe(
     if faded := [
         f"{name} to {share:.0%}"
         for at, name in enumerate(names)
-        if (share := slopes.get(("own", at), 1)) < 0.9
+        if (share := min(slopes.get((kind, at), 1) for kind in ("own", "smooth"))) < 0.9
     ]:
         notes.append(
             f"Fading: effects weaken on later clicks, so they are scaled: {', '.join(faded)}."
