@@ -5,7 +5,7 @@ import pytest
 
 from defcvr.checks import known_truth, simulation
 from defcvr.data.logs import SyntheticLogSource
-from defcvr.data.ratings import CoatSource
+from defcvr.data.ratings import CoatSource, Injection, SyntheticSource
 from defcvr.delays import FSIW
 from defcvr.errors import DefcvrError
 from ratings.rating_files import coat_files, write_folder
@@ -66,3 +66,16 @@ def test_the_check_needs_a_known_truth_and_sound_settings(tmp_path):
         known_truth("mf", CoatSource(path=str(write_folder(tmp_path, coat_files()))))
     with pytest.raises(DefcvrError, match="seeds=0"):
         known_truth("mf", RATINGS, seeds=0)
+
+
+@pytest.mark.parametrize("method", ["ipsdef", "drjldef"])
+def test_def_stays_near_the_truth_when_its_delay_family_cannot_fit(method):
+    source = SyntheticSource(
+        users=600,
+        items=120,
+        rows=15_000,
+        validation_share=0.5,
+        delay=Injection(distribution="weibull", mislabel_ratio=0.4),
+    )
+    verdict = known_truth(method, source, seeds=2, tolerance=0.25)
+    assert verdict.unbiased, verdict

@@ -17,6 +17,7 @@ from defcvr.stacking.batch import as_tensor
 from defcvr.trial import Trial
 
 Estimator = Annotated[str, one_of("auto", "naive_bayes", "logistic", "popularity", "given")]
+_SATURATED = 0.9
 _SMOOTHING = 30
 """Rows at the overall rate that each user and item is credited with. Fewer give noisy weights."""
 
@@ -65,11 +66,13 @@ def naive_bayes(data: Dataset, arrived: Arrived) -> Floats:
     seen, share = table.converted, arrived(table)
     rate = min(seen.sum() / share.sum(), 1 - 1 / len(table))
     positive, negative = prior / rate, (1 - prior) / (1 - rate)
-    weight = np.where(seen, positive, negative)
-    if (share < 1).any():
-        own = _own_rates(data, share, rate)
-        late, usual = (~seen * r * (1 - share) / (1 - r * share) for r in (own, rate))
-        weight += (positive - negative) * (late * usual.sum() / max(late.sum(), 1e-12)).clip(max=1)
+    weight = np.where(seen, positive, (1 - prior * share) / (1 - rate * share))
+    # A delay family that does not fit can put the rate near 1, where a negative's weight explodes.
+    if (share < 1).any() and rate < _SATURATED:
+        own = _own_rates(data, share, rate)[~seen]
+        late = own * (1 - share[~seen]) / (1 - own * share[~seen])
+        mixed = late * positive + (1 - late) * negative
+        weight[~seen] = mixed * weight[~seen].sum() / mixed.sum()
     return _observed_share(data) / weight
 
 
