@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 from typing import Any
 
@@ -18,6 +19,7 @@ def prepare(arguments: list[str]) -> None:
     # Imports make many objects and little garbage, and the collection at exit scans them all.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # DDP warns of a setting that we need.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if arguments[:1] in (["audit"], ["predict"]):

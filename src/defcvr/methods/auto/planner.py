@@ -8,6 +8,7 @@ import numpy as np
 
 from defcvr.backbones import FFM, FM, Backbone, LogisticRegression
 from defcvr.data.dataset import Dataset
+from defcvr.data.encoder import Numeric
 from defcvr.delays import Delay, Oracle, Piecewise
 from defcvr.errors import NotApplicableError
 from defcvr.methods.auto.correction import Correction, choose_correction
@@ -185,11 +186,12 @@ def _describe(
             else f"embeddings too, averaged over {members} fit(s)."
         )
     ]
-    if faded := [
-        f"{name} to {share:.0%}"
-        for at, name in enumerate(names)
-        if (share := min(slopes.get((kind, at), 1) for kind in ("own", "smooth"))) < 0.9
-    ]:
+    # Nearly all of a number's effect is its smooth curve, and nearly none of a text field's.
+    shares = {
+        field.name: slopes.get(("smooth" if isinstance(field, Numeric) else "own", at), 1)
+        for at, field in enumerate(data.encoder.fields)
+    }
+    if faded := [f"{name} to {share:.0%}" for name, share in shares.items() if share < 0.9]:
         notes.append(
             f"Fading: effects weaken on later clicks, so they are scaled: {', '.join(faded)}."
         )
