@@ -112,7 +112,7 @@ class WeightModels:
         weight = table.population_weight()
         categorical = [
             place
-            for place, field in enumerate((*self.encoder.inputs, *self.encoder.attributes))
+            for place, field in enumerate(self.encoder.fields)
             if not isinstance(field, Numeric) and field.size <= 256
         ]
 
