@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_EMPTY = ("", "NA", "NaN", "nan", "NaT", "NULL", "null", "None", "<NA>", r"\N")
+EMPTY_WORDS = ("", "NA", "NaN", "nan", "NaT", "NULL", "null", "None", "<NA>", r"\N")
 """What other programs write for a missing number or time. As categories, these are text."""
 _TRUTHS = ("True", "TRUE", "False", "FALSE")
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -119,7 +119,7 @@ def filled(column: pa.Array, missing: Sequence[str]) -> pa.Array:
     column = plain(column)
     if pa.types.is_string(column.type):
         column = pc.utf8_trim_whitespace(column)
-        return _null_where(pc.is_in(column, pa.array([*_EMPTY, *missing])), column)
+        return _null_where(pc.is_in(column, pa.array([*EMPTY_WORDS, *missing])), column)
     if pa.types.is_floating(column.type):
         column = _null_where(pc.is_nan(column), column)
     if missing:

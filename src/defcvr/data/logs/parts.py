@@ -6,17 +6,17 @@ import io
 import re
 import unicodedata
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from defcvr.data.logs.cells import holds_any
+from defcvr.data.logs.quotes import swallowing_cell
 from defcvr.errors import DefcvrError, suggest
 
 BATCH = 2**17
@@ -25,8 +25,15 @@ _BATCH_BYTES = 2**25
 _BLOCK_BYTES = 2**21
 """What the CSV parser takes at a time, and so the limit on the length of a row."""
 _TITLE_LINES = 50
+_LONGEST_CELL = 2**17 - 1
+"""What the `csv` module takes."""
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _UNREADABLE = {".xlsx", ".xls", ".ods", ".zip", ".tar", ".tgz", ".json", ".jsonl"}
+_TABLE_FORMATS = {
+    "a Delta Lake": "_delta_log",
+    "a Hudi": ".hoodie",
+    "an Iceberg": "metadata/*.metadata.json",
+}
 
 Advance = Callable[[float], None]
 
@@ -153,11 +160,6 @@ class _File(Part):
                     f"{self.label} is not text in the expected encoding. Save it as UTF-8, or set "
                     "dataset.encoding (such as cp1252 or utf-16)."
                 ) from None
-            if "straddl" in str(error):
-                raise DefcvrError(
-                    f"{self.label} has a row of over {_BLOCK_BYTES >> 20} MB. "
-                    "Look for a quotation mark that is never closed."
-                ) from None
             raise DefcvrError(f"{self.label} cannot be read: {str(error)[:200]}") from None
 
 
@@ -204,7 +206,7 @@ class _Text(_File):
         self._encoding, self._quote = spelling.encoding, '"'
         with self._reading(), self._open() as (_, stream):
             text = io.TextIOWrapper(stream, self._encoding)
-            lines = list(islice(iter(lambda: text.readline(2**17 - 1), ""), _TITLE_LINES))
+            lines = list(islice(iter(lambda: text.readline(_LONGEST_CELL), ""), _TITLE_LINES))
             if not "".join(lines).strip():
                 raise DefcvrError(f"{self.label} is empty.")
             lines[0] = lines[0].removeprefix("\ufeff")
@@ -245,7 +247,7 @@ class _Text(_File):
     def _blocks(self, stream: Any) -> Iterator[pa.RecordBatch]:
         from pyarrow import csv as arrow_csv
 
-        ragged = []
+        ragged, done, delimiter = [], 0, str(self.delimiter)
 
         def judge(row: Any) -> str:
             if not row.text.strip(f" \t{self.delimiter}"):
@@ -271,30 +273,57 @@ class _Text(_File):
                 ),
                 arrow_csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.string())),
             ):
-                self._check_quotes(block.column(block.num_columns - 1))
+                if self._quote and (found := swallowing_cell(block, delimiter)):
+                    row, at = found
+                    raise DefcvrError(
+                        f"{self.label}, row {done + row + 1}: a cell holds what look like further "
+                        f"rows. {self._stray_quote(at, block[at][row].as_py())} If the cell is "
+                        "meant so, export the file as Parquet."
+                    )
+                done += len(block)
                 yield block
         except pa.ArrowInvalid as error:
             if ragged:
-                row = ragged[0]
+                bad = ragged[0]
                 raise DefcvrError(
-                    f"{self.label}, row {row.number - self._skip}: expected "
-                    f"{row.expected_columns} cells and found {row.actual_columns} in "
-                    f"{row.text[:80]!r}. Mend or remove that row."
+                    f"{self.label}, row {bad.number - self._skip}: expected "
+                    f"{bad.expected_columns} cells and found {bad.actual_columns} in "
+                    f"{bad.text[:80]!r}. {self._remedy(bad.text)}"
+                ) from None
+            if "straddl" in str(error):
+                raise DefcvrError(
+                    f"{self.label}, row {done + 1}: the row takes over {_BLOCK_BYTES >> 20} MB. "
+                    f"{self._remedy(self._text_after(done))}"
                 ) from None
             if not re.search("Empty CSV|Could not skip initial", str(error)):  # a header alone
                 raise
 
-    def _check_quotes(self, last: pa.Array) -> None:
-        """A quotation that is left open in the last column would swallow the rows below it."""
-        if not holds_any(last, "\n"):
-            return
-        row = rf"\n(?:[^\n]*[{self.delimiter}]){{{min(len(self.names) - 1, 1000)}}}"
-        swallowed = last.filter(pc.match_substring_regex(last, row))
-        if len(swallowed):
-            raise DefcvrError(
-                f"{self.label}: the quotation mark before {swallowed[0].as_py()[:40]!r} in column "
-                f"'{self.names[-1]}' is not closed on its row. Close or remove it."
-            )
+    def _text_after(self, rows: int) -> str:
+        """The start of what follows so many rows, which the parser does not show."""
+        with self._open() as (_, stream), suppress(csv.Error):
+            text = io.TextIOWrapper(stream, self._encoding, errors="replace")
+            deque(islice(text, self._skip), 0)
+            records = csv.reader(text, delimiter=str(self.delimiter))
+            deque(islice((cells for cells in records if len(cells) == len(self.names)), rows), 0)
+            return text.read(_LONGEST_CELL)
+        return ""
+
+    def _remedy(self, row: str) -> str:
+        """For a row that cannot be read: blames the quoted cell that has run on furthest."""
+        delimiter = str(self.delimiter)
+        lines = io.StringIO(row[:_LONGEST_CELL].lstrip("\r\n"), newline=None)
+        cells = next(csv.reader(lines, delimiter=delimiter), [])[: len(self.names)]
+        spans = [cell.count(delimiter) + cell.count("\n") for cell in cells]
+        if not self._quote or not any(spans):
+            return "Mend or remove that row."
+        at = spans.index(max(spans))
+        return f"{self._stray_quote(at, cells[at])} Otherwise mend or remove that row."
+
+    def _stray_quote(self, at: int, cell: str) -> str:
+        return (
+            f"If the quotation mark before {cell[:20]!r} in column '{self.names[at]}' is a stray "
+            "one, close or remove it."
+        )
 
 
 def find_files(pattern: str | Path) -> list[Path]:
@@ -311,7 +340,21 @@ def find_files(pattern: str | Path) -> list[Path]:
     files = sorted(file for file in found if file.is_file())
     if not files:
         raise DefcvrError(f"There is no file at {pattern}.")
+    if files != [path]:
+        _refuse_table_formats(files)
     return files
+
+
+def _refuse_table_formats(files: Sequence[Path]) -> None:
+    """These keep replaced files beside the current ones, and only their logs say which is which."""
+    folders = {file.parent for file in files if file.suffix.lower() == ".parquet"}
+    for root in sorted({up for f in folders for up in (f.resolve(), *f.resolve().parents)}):
+        for kind, marker in _TABLE_FORMATS.items():
+            if any(root.glob(marker)):
+                raise DefcvrError(
+                    f"{root} is {kind} table, whose folder also holds replaced and deleted rows. "
+                    "Export its current rows to a Parquet file elsewhere, and read that."
+                )
 
 
 def open_files(pattern: str | Path, wanted: Sequence[str], spelling: Spelling) -> list[Part]:
