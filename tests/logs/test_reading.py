@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 from datetime import date, timedelta
 
 import numpy as np
@@ -13,7 +15,7 @@ from omegaconf import OmegaConf
 from defcvr.data.encoder import FIRST, MISSING, RARE, UNSEEN
 from defcvr.data.logs import CriteoSource, LogSource, SyntheticLogSource, parts
 from defcvr.errors import DefcvrError
-from logs.log_samples import CLEAN, assert_same, framed, simulated, written
+from logs.log_samples import CLEAN, COLUMNS, assert_same, framed, simulated, written
 
 HEADER, BODY = CLEAN.split("\n", 1)
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -119,6 +121,117 @@ def test_a_later_batch_settles_the_order_and_keeps_its_row_number(tmp_path, monk
     assert source.clicks().elapsed.tolist() == [11] * 5 + [1]
     with pytest.raises(DefcvrError, match="row 5, column 'price'"):
         framed(clicks | {"price": [1, 2, 3, 4, "x", 6]}, categorical=[]).load(0)
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+@pytest.mark.parametrize("late", [True, False])
+def test_one_decimal_mark_holds_for_a_column_in_every_batch(tmp_path, monkeypatch, delimiter, late):
+    monkeypatch.setattr(parts, "BATCH", 2)
+    monkeypatch.setattr(parts, "_BLOCK_BYTES", 200)
+    prices = ["1.234"] * 40
+    prices.insert(40 * late, "2,5")
+    text = as_csv([HEADER.split(","), *(["2024-03-01", "", "a", p] for p in prices)], delimiter)
+    assert set(written(tmp_path, text).log().number("price")) == {1234, 2.5}
+
+
+def test_each_column_may_have_its_own_decimal_mark(tmp_path):
+    text = HEADER.replace(",", ";") + ";w\n2024-03-01;;a;0.5;2,5\n2024-03-01;;a;1.234;1.234\n"
+    log = written(tmp_path, text, weight="w").log()
+    assert (log.number("price")[1], log.number("w")[1]) == (1.234, 1234)
+
+
+def as_csv(rows, delimiter):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(rows)
+    return text.getvalue()
+
+
+def noted(at, notes, count=60):
+    """The rows of a log with an unnamed column at this place, which holds `notes` by row."""
+    rows = [HEADER.split(","), *([f"2024-03-01 10:{n:02}", "", "a", str(n)] for n in range(count))]
+    for number, row in enumerate(rows):
+        row.insert(at, notes.get(number, "plain") if number else "note")
+    return rows
+
+
+STRAY = {
+    "never closed": {20: '"red shoes'},
+    "closed inside a cell": {20: '"red shoes', 25: '27" monitor'},
+    "closed at the end of a cell": {20: '"red shoes', 25: 'monitor 27"'},
+    "closed in the next row": {20: '"red shoes', 21: '27"'},
+    "closed by a quoted cell": {20: '"red shoes', 21: '"blue"'},
+    "closed far below": {20: '"red shoes', 59: '27"'},
+    "ditto marks": {20: '"', 21: '"'},
+    "below a cell of two lines": {3: '"red\nshoes"', 20: '"red shoes'},
+}
+
+
+@pytest.mark.parametrize("notes", STRAY.values(), ids=STRAY)
+@pytest.mark.parametrize("at", [0, 2, 4])
+@pytest.mark.parametrize("block", [300, 2**21])
+def test_a_stray_quote_is_refused_with_its_place(tmp_path, monkeypatch, notes, at, block):
+    monkeypatch.setattr(parts, "_BLOCK_BYTES", block)
+    for delimiter, end in (",", "\n"), ("\t", "\r\n"), (";", "\r"), ("|", "\n\n"):
+        text = "Clicks\n" + end.join(map(delimiter.join, noted(at, notes)))
+        with pytest.raises(DefcvrError, match=r"log.csv, row 20: .*column 'note'.*close or remove"):
+            written(tmp_path, text, cache=False).log()
+
+
+def test_a_stray_quote_closed_in_another_column_is_refused(tmp_path):
+    rows = noted(2, {20: '"red shoes'})
+    rows[30][3] = '27"'
+    with pytest.raises(DefcvrError, match=r"row 20: .*quotation mark.*column 'note'"):
+        written(tmp_path, "\n".join(map(",".join, rows))).log()
+
+
+def test_a_stray_quote_among_the_conversions_is_refused(tmp_path):
+    (tmp_path / "sales.csv").write_text('item,price,bought_at\n"a,1,2024-03-09\nb",2,2024-03-09\n')
+    text = as_csv(noted(0, {}), ",")
+    with pytest.raises(DefcvrError, match=r"sales.csv, row 1: .*column 'item'"):
+        written(tmp_path, text, conversions=tmp_path / "sales.csv", key="price", numeric=[]).log()
+
+
+@pytest.mark.parametrize("at", [0, 2, 4])
+@pytest.mark.parametrize("delimiter", ",\t;|")
+def test_quoted_cells_may_hold_anything_but_rows(tmp_path, at, delimiter):
+    notes = [
+        'say "hi", twice',
+        "one\n\ntwo",
+        "Ann, 12 Main St, Apt 4\nSpringfield, IL, USA",
+        "a, b, c, d, e\nf, g, h, i, j\nk, l, m, n, o",
+        '{\n "a": 1,\n "b": 2,\n "c": 3,\n "d": 4,\n "e": 5\n}',
+    ]
+    notes = [note.replace(",", delimiter) for note in notes]
+    text = as_csv(noted(at, dict(enumerate(notes, 1))), delimiter)
+    assert written(tmp_path, text).values("note") == {"plain": 55} | dict.fromkeys(notes, 1)
+
+
+def test_a_quote_inside_a_cell_is_text(tmp_path):
+    text = "\n".join(map("\t".join, noted(2, {20: '27" monitor', 25: '27" monitor'})))
+    assert written(tmp_path, text).values("note") == {"plain": 58, '27" monitor': 2}
+
+
+@pytest.mark.parametrize(
+    ("marker", "kind"),
+    [
+        ("_delta_log/0.json", "Delta Lake"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+    ],
+)
+def test_a_table_that_keeps_replaced_files_is_refused(tmp_path, monkeypatch, marker, kind):
+    table = tmp_path / "lake/clicks"
+    for path in (table / marker, table / "day=1/0.parquet", tmp_path / "lake/plain/0.parquet"):
+        path.parent.mkdir(parents=True)
+        simulated(rows=100).to_parquet(path)
+    (tmp_path / "link").symlink_to(table / "day=1")
+    monkeypatch.chdir(table / "day=1")
+    source = LogSource(**COLUMNS)
+    for path in (table, "../..", ".", "*.parquet", tmp_path / "**/*.parquet", tmp_path / "link"):
+        with pytest.raises(DefcvrError, match=f"clicks is an? {kind} table.*Export"):
+            source.replace(path=path).log()
+    for path in ("0.parquet", "../../plain"):
+        assert len(source.replace(path=path).log()) == 100
 
 
 def test_every_container_gives_the_same_data(tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -7,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from defcvr.data.encoder import FIRST, MISSING, UNSEEN, Categorical, Encoder
-from defcvr.data.logs import parts, streams
+from defcvr.data.encoder import FIRST, MISSING, UNSEEN, Categorical, Encoder, Numeric
+from defcvr.data.logs import LogSource, parts, streams
 from defcvr.errors import DefcvrError
-from logs.log_samples import CLEAN, framed, simulated, written
+from logs.log_samples import CLEAN, COLUMNS, framed, simulated, written
 
 USERS = Encoder((Categorical("user", ("7", "007", "NA", str(2**53 + 1), "true")),))
 
@@ -64,6 +65,114 @@ def test_elapsed_time_is_counted_as_in_training(resolution):
     np.testing.assert_array_equal(piece.codes, source.clicks().codes())
     [piece] = streams.read(frame, data.encoder, number="price")
     np.testing.assert_array_equal(piece.extra, frame["price"])
+
+
+def test_a_stray_quote_in_rows_to_score_is_refused(tmp_path):
+    (tmp_path / "new.csv").write_text('user,note,site\n7,"red,a\nann,27",b\n')
+    with pytest.raises(DefcvrError, match=r"new.csv, row 1: .*column 'note'"):
+        codes(tmp_path / "new.csv")
+
+
+def trained_on(folder, *files, delimiter="\t", **settings):
+    """The hints of a log with a file for each pair of a click time and a price."""
+    (folder / "log").mkdir()
+    for number, (time, price) in enumerate(files):
+        rows = {"clicked_at": [time], "bought_at": "", "campaign": "a", "price": price}
+        pd.DataFrame(rows).to_csv(folder / f"log/{number}.csv", sep=delimiter, index=False)
+    return json.loads(json.dumps(LogSource(path=folder / "log", **COLUMNS | settings).hints()))
+
+
+def first_price(folder, hints, cells, delimiter="\t"):
+    """None if it is refused with the setting that helps."""
+    pd.DataFrame({"id": 1, "price": cells}).to_csv(folder / "new.csv", sep=delimiter, index=False)
+    try:
+        [piece] = streams.read(folder / "new.csv", Encoder((Numeric("price", ()),)), hints)
+    except DefcvrError as error:
+        if re.search(r"row 1, column 'price'.*dataset\.decimal", str(error)):
+            return None
+        raise
+    return piece.columns["price"][0].as_py()
+
+
+@pytest.mark.parametrize(
+    ("prices", "cell", "alone_and_among_points_and_commas"),
+    [
+        (["2,5"], "1.234", [1234, None, 1234]),
+        (["2,5"], "1,234", [1.234, None, 1.234]),
+        (["2.5"], "1.234", [1.234, 1.234, None]),
+        (["2.5"], "1,234", [1234, 1234, None]),
+        (["1.234"], "1,234", [1234, 1234, None]),
+        (["2"], "1.234", [1.234, 1.234, None]),
+        (["2"], "1,234", [None, 1234, 1.234]),
+        (["2,5", "2.5"], "1.234", [None, 1.234, 1234]),
+    ],
+)
+def test_a_number_reads_as_it_would_alone_or_is_refused(
+    tmp_path, prices, cell, alone_and_among_points_and_commas
+):
+    hints = trained_on(tmp_path, *(("2024-03-01", price) for price in prices))
+    read = [first_price(tmp_path, hints, [cell, *others]) for others in ([], ["0.5"], ["0,5"])]
+    assert read == alone_and_among_points_and_commas
+
+
+def test_a_file_with_the_other_decimal_mark_reads_where_that_is_clear(tmp_path):
+    hints = trained_on(tmp_path, ("2024-03-01", "2.5"), delimiter=",")
+    assert first_price(tmp_path, hints, ["1.234,5", "0,5"]) == 1234.5
+    assert first_price(tmp_path, hints, ["1,234"], ";") is None
+    assert first_price(tmp_path, hints, ["1,234", "0,5"], ";") == 1.234
+    assert first_price(tmp_path, hints | {"decimal": "comma"}, ["1.234", "0,5"]) == 1234
+    assert first_price(tmp_path, hints | {"decimal": "comma"}, ["1.234"]) == 1234
+    assert first_price(tmp_path, hints | {"decimal": "comma"}, ["1.234", "0.5"]) is None
+
+
+def test_the_mark_that_training_used_outranks_its_setting_and_its_delimiter(tmp_path):
+    hints = trained_on(tmp_path, ("2024-03-01", "2.5"), delimiter=";", decimal="comma")
+    assert first_price(tmp_path, hints, ["1.234"], ";") == 1.234
+
+
+def test_typed_numbers_settle_no_mark(tmp_path):
+    hints = framed(simulated()).hints()
+    assert first_price(tmp_path, hints, ["1.234"]) == 1.234
+    assert first_price(tmp_path, hints, ["1.234", "0,5"]) is None
+    assert first_price(tmp_path, hints, ["1,234"]) is None
+
+
+def test_without_conventions_each_file_settles_its_own_mark(tmp_path):
+    assert first_price(tmp_path, {"decimal": None}, ["1.234", "0,5"]) == 1234
+
+
+def test_the_hints_are_of_the_files_as_they_were_read(tmp_path):
+    source = written(tmp_path, CLEAN)
+    source.load(0)
+    (tmp_path / "log.csv").unlink()
+    assert first_price(tmp_path, source.hints(), ["1,234"]) == 1234
+
+
+@pytest.mark.parametrize(
+    ("training", "cells", "settings", "days"),
+    [
+        (["13/01/2024"], ["03/04/2024"], {}, 28),
+        (["01/13/2024"], ["03/04/2024"], {}, 58),
+        (["13/01/2024"], ["03/04/2024", "13/04/2024"], {}, 28),
+        (["13/01/2024"], ["03/04/2024", "04/13/2024"], {}, None),
+        (["13/01/2024"], ["04/13/2024", "04/04/2024"], {}, 18),
+        (["13/01/2024"], ["03/04/2024"], {"date_format": "%m/%d/%Y"}, 58),
+        (["01/13/2024"], ["03.04.2024"], {}, None),
+        (["13/01/2024", "01/13/2024"], ["03/04/2024"], {}, None),
+        (["2024-01-13"], ["03/04/2024"], {}, None),
+        (["2024-01-13"], ["03/04/2024", "13/04/2024"], {}, 28),
+    ],
+)
+def test_a_date_reads_in_the_order_of_training_or_is_refused(
+    tmp_path, training, cells, settings, days
+):
+    hints = trained_on(tmp_path, *((time, "1") for time in training)) | settings
+    pieces = streams.read({"user": cells, "at": cells}, USERS, hints, time="at", as_of="2024-05-01")
+    if days is None:
+        with pytest.raises(DefcvrError, match=r"row 1, column 'at'.*dataset\.date_format"):
+            list(pieces)
+    else:
+        assert next(pieces).extra[0] == days
 
 
 def test_rows_pass_through_unchanged(tmp_path):

@@ -104,6 +104,19 @@ def test_click_times_give_the_elapsed_time(rows):
     assert (pending[days < 14] > 0).all()
 
 
+def test_a_stored_model_reads_a_lone_row_as_training_read_it():
+    clicks = exported().assign(price=lambda rows: rows["price"].rank() / 2)
+    clicks.to_csv("log.tsv", sep="\t", decimal=",", date_format="%d/%m/%Y %H:%M", index=False)
+    model = defcvr.CVRModel("logreg", **COLUMNS).fit("log.tsv")
+    model.save("european")
+    Path("new.csv").write_text("campaign\tdevice\tprice\tat\na\tb\t3.000\t02/01/2024\n")
+    scored = predict("click_time=at", "as_of=2024-01-05", model="european")
+    meant = {"campaign": ["a"] * 2, "device": ["b"] * 2, "price": [3000, 3], "days": [3] * 2}
+    right, wrong = model.predict_pending(meant, elapsed="days")
+    assert scored["cvr_pending"][0] == pytest.approx(right, abs=1e-6)
+    assert right != pytest.approx(wrong, abs=1e-4)
+
+
 def test_an_input_may_be_spelled_unlike_the_training_data():
     Path("new.csv").write_bytes("campaign,device,price\nZürich,device_1,?\n".encode("cp1252"))
     assert predict("dataset.encoding=cp1252", "dataset.missing=[?]")["campaign"][0] == "Zürich"

@@ -1,7 +1,7 @@
 """From cells of any type to text and to numbers, alike for every kind of file and frame."""
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -135,50 +135,52 @@ def try_cast(column: pa.Array, target: pa.DataType) -> pa.Array | None:
         return None
 
 
-def as_number(column: pa.Array, decimal: Callable[[bool], str | None]) -> pa.Array:
-    """Finite float64 numbers from a `filled` column.
-
-    `decimal(is_plain)` gives the file's decimal mark, or None if that is unclear; it is told
-    whether these cells read as plain numbers.
-    """
+def as_number(column: pa.Array, decimal: Callable[[pa.Array], str]) -> pa.Array:
+    """Finite float64 numbers from a `filled` column. `decimal(column)` gives its decimal mark."""
     if pa.types.is_temporal(column.type):
         raise CellError(None, "holds times, not numbers.")
     if not pa.types.is_string(column.type):
         numbers = column.cast(pa.float64(), safe=False)
     else:
-        numbers = try_cast(column, pa.float64())
+        mark = decimal(column) if holds_any(column, ".,") else "."
+        numbers = try_cast(column, pa.float64()) if mark == "." else None
         if numbers is None:
-            numbers = _spelled_number(column, decimal(False))
-        elif holds_any(column, ".") and decimal_mark([column[:1000]]) != ".":
-            mark = decimal(True)  # 1.234 may be a thousand and more.
-            numbers = numbers if mark == "." else _spelled_number(column, mark)
+            numbers = _spelled_number(column, mark)
     require(pc.is_finite(numbers), "is not a finite number. Mend it, or leave the cell empty.")
     return numbers
 
 
-def _spelled_number(column: pa.Array, mark: str | None) -> pa.Array:
+def _spelled_number(column: pa.Array, mark: str) -> pa.Array:
     column = pc.replace_substring_regex(column, "(?i)^true$", "1")
     column = pc.replace_substring_regex(column, "(?i)^false$", "0")
-    fits = pc.match_substring_regex(column, _NUMBER[mark or "."])
+    fits = pc.match_substring_regex(column, _NUMBER[mark])
     require(
         pc.and_(fits, pc.match_substring_regex(column, r"^[^eE]*\d")),
         "is not a number. Mend it, or list it in dataset.missing if it stands for no value.",
     )
-    if mark is None:
-        require(
-            pc.invert(pc.match_substring_regex(column, "[.,]")),
-            "may have decimals or thousands. Set dataset.decimal to comma or point.",
-        )
     digits = pc.replace_substring(column, "\u2212", "-")
-    digits = pc.replace_substring_regex(digits, rf"[^\deE+\-{mark or '.'}]", "")
+    digits = pc.replace_substring_regex(digits, rf"[^\deE+\-{mark}]", "")
     return pc.replace_substring(digits, ",", ".").cast(pa.float64())
 
 
-def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
+def _readable(column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """Which cells are numbers with a decimal point, and which with a decimal comma."""
+    point, comma = (pc.match_substring_regex(column, _NUMBER[mark]) for mark in ".,")
+    return point, comma
+
+
+def decimal_mark(column: pa.Array) -> str | None:
     """The decimal mark shown by the first cell of text that can be read in one way only."""
-    for column in columns:
-        point, comma = (pc.match_substring_regex(column, _NUMBER[mark]) for mark in ".,")
-        first = pc.index(pc.xor(point, comma), True).as_py()
-        if first >= 0:
-            return "." if point[first].as_py() else ","
+    if holds_any(column, ".,"):
+        for cells in (column[:1000], column[1000:]):  # The first few nearly always show it.
+            point, comma = _readable(cells)
+            if (first := pc.index(pc.xor(point, comma), True).as_py()) >= 0:
+                return "." if point[first].as_py() else ","
     return None
+
+
+def refuse_ambiguous(column: pa.Array, separator: str, reason: str) -> None:
+    """Refuses the first cell in which `separator` may mark decimals or thousands, as in 1.234."""
+    if holds_any(column, separator):
+        ambiguous = pc.and_(pc.and_(*_readable(column)), pc.match_substring(column, separator))
+        require(pc.invert(ambiguous), reason)

@@ -26,14 +26,12 @@ _UNREADABLE = (
     "dataset.time_unit (for numbers) or dataset.missing (if it stands for no value)."
 )
 
+Orders = Callable[[str], list[str]]
+"""Gives the orders of day, month and year in which an all-number date may be meant."""
 
-def as_time(
-    column: pa.Array, date_format: str | None, orders: Callable[[], list[str]]
-) -> tuple[Micros, np.ndarray]:
-    """Microseconds since 1970 (NEVER where empty) from a `filled` column, and which have a zone.
 
-    `orders()` gives the orders of day, month and year that fit all the dates of the file.
-    """
+def as_time(column: pa.Array, date_format: str | None, orders: Orders) -> tuple[Micros, np.ndarray]:
+    """Microseconds since 1970 (NEVER where empty) from a `filled` column, and which have a zone."""
     if not (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
         column = column.cast(pa.string())
         if date_format is None:
@@ -55,7 +53,7 @@ def as_time(
 
 
 def _spelled_time(
-    column: pa.Array, date_format: str | None, orders: Callable[[], list[str]]
+    column: pa.Array, date_format: str | None, orders: Orders
 ) -> tuple[Micros, np.ndarray]:
     """Dates are few, so Python reads the distinct ones; the time of day is read in bulk."""
     parts = pc.extract_regex(column.fill_null(""), _STAMP)
@@ -88,7 +86,7 @@ def _spelled_time(
     return micros, np.array(zoned, bool)[which] | ~(says("zone", "") & says("sign", ""))
 
 
-def _readings(text: str, date_format: str | None, orders: Callable[[], list[str]]) -> set[datetime]:
+def _readings(text: str, date_format: str | None, orders: Orders) -> set[datetime]:
     """The dates that `text` may mean."""
     if date_format:
         date_only = re.split(r"[T,\s]*%[HI]", date_format)[0]
@@ -101,7 +99,8 @@ def _readings(text: str, date_format: str | None, orders: Callable[[], list[str]
     if date_format or not any(_in_order(text, order) for order in _ORDERS):
         return set()
     # Where no order fits the whole file, even a date that is clear by itself is in doubt.
-    return {day for order in orders() if (day := _in_order(text, order))} or {EPOCH, datetime.max}
+    days = {day for order in orders(text) if (day := _in_order(text, order))}
+    return days or {EPOCH, datetime.max}
 
 
 def _words(text: str) -> str:

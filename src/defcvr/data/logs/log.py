@@ -43,6 +43,17 @@ class FileSource(ClickSource):
         states = ((path.resolve(), path.stat()) for path in self.paths())
         return "".join(f"{p} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}\n" for p, s in states)
 
+    def hints(self) -> dict[str, Any]:
+        # The log that was trained on, even if its files have changed since.
+        log = self._memo["log"][1] if "log" in self._memo else self.log()
+        found = log.facts["conventions"]
+        # The marks that were used take the place of `decimal`, which a file can overrule.
+        return (
+            super().hints()
+            | {"conventions": found}
+            | ({"decimal": None} if found["decimals"] else {})
+        )
+
     def _on_disk(self) -> bool:
         return not self._frames
 

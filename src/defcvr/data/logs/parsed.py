@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -107,6 +107,7 @@ def parse(shelf: Shelf, layout: Layout, clicks: list[Part], conversions: list[Pa
     conversion = np.full(len(click), NEVER) if conversions else np.concatenate(moments[1])
     moments.clear()
     facts: dict[str, Any] = {"latest": max(_latest(click), _latest(conversion))}
+    facts["conventions"] = asdict(reader.found)  # Of the clicks alone, which are what is scored.
     repeated = np.zeros(len(click), bool)
     if layout.key:
         keys, values = factorize(shelf.table("rows")[f"text:{layout.key}"])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -13,11 +13,13 @@ import pyarrow.compute as pc
 
 from defcvr.data.logs import cells, dates
 from defcvr.data.logs.axis import DAY, NEVER, Axis, Micros, from_numbers, unit
+from defcvr.data.logs.conventions import Conventions
 from defcvr.data.logs.parts import Part, Spelling
 from defcvr.errors import DefcvrError
 from defcvr.progress import progress
 
 T = TypeVar("T")
+_MARK_NAMES = {".": "point", ",": "comma"}
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,15 @@ class Columns:
 
 
 class Reader:
-    """Reads the parts of one log, whose times must all have a zone or all lack one."""
+    """Reads the parts of one log, whose times must all have a zone or all lack one.
 
-    def __init__(self, spelling: Spelling) -> None:
-        self.spelling = spelling
+    Attributes:
+        trained: The conventions of a model's training data, when reading rows to score.
+        found: The conventions of what was read so far.
+    """
+
+    def __init__(self, spelling: Spelling, trained: Conventions | None = None) -> None:
+        self.spelling, self.trained, self.found = spelling, trained, Conventions()
         self.blank_rows = 0
         self._zones: dict[bool, str] = {}
 
@@ -103,29 +110,78 @@ class _Sheet:
         self.reader, self.part, self._columns = reader, part, columns
         self.actual = {name: part.find(name) for name in columns.names}
         self.wanted = list(dict.fromkeys(self.actual.values())) or part.names[:1]
+        self._marks: dict[str, str] = {}
+        self._searched = False
 
-    def _text_cells(self, names: Sequence[str]) -> Iterator[pa.Array]:
+    def _text_cells(self, names: Sequence[str]) -> Iterator[tuple[str, pa.Array]]:
         for rows in self.part.batches(self.wanted, lambda share: None):
             for name in names:
                 column = cells.filled(rows[self.actual[name]], self.reader.spelling.missing)
                 if pa.types.is_string(column.type):
-                    yield column
+                    yield name, column
 
     @cached_property
-    def orders(self) -> list[str]:
-        return dates.fitting_orders(self._text_cells(self._columns.times))
+    def _fitting_orders(self) -> list[str]:
+        return dates.fitting_orders(column for _, column in self._text_cells(self._columns.times))
 
-    @cached_property
-    def _decimal(self) -> str | None:
-        times = self._columns.times if self.reader.spelling.time_unit else ()
-        stated = {"comma": ",", "point": "."}.get(self.reader.spelling.decimal or "")
-        return cells.decimal_mark(self._text_cells([*self._columns.numbers, *times])) or stated
+    def orders(self, date: str) -> list[str]:
+        """The orders in which `date` may be meant. If they give two days, it is refused."""
+        fitting, trained = self._fitting_orders, self.reader.trained
+        self.reader.found.note_orders(date, fitting)
+        settled = trained.orders_of(date) if trained else []
+        if not (fitting and settled):
+            return fitting
+        return settled if set(settled) & set(fitting) else settled + fitting
 
-    def decimal(self, is_plain: bool) -> str | None:
-        """Semicolons hint at decimal commas, so there a plain 1.234 is in doubt too."""
-        if not is_plain or self.part.delimiter == ";" or self.reader.spelling.decimal:
-            return self._decimal
-        return "." if self.part.delimiter == "," else self._decimal or "."
+    def decimal(self, name: str, column: pa.Array) -> str:
+        """The decimal mark of a column, of which these are some cells.
+
+        The part's own cells decide. In rows to score they must not change what a cell would mean
+        alone, so such a cell is refused.
+        """
+        shown = self._shown_mark(name, column)
+        for separator in ".,":
+            alone = self._mark_alone(name, separator)
+            if not (shown or alone):
+                reason = "may have decimals or thousands. Set dataset.decimal to comma or point."
+                cells.refuse_ambiguous(column, separator, reason)
+            elif self.reader.trained and shown and alone and shown != alone:
+                reason = (
+                    f"is expected to have a decimal {_MARK_NAMES[alone]}, but other numbers here "
+                    f"have a decimal {_MARK_NAMES[shown]}. Set dataset.decimal="
+                    f"{_MARK_NAMES[shown]} if that holds for all, or else mend them."
+                )
+                cells.refuse_ambiguous(column, separator, reason)
+        mark = shown or self._mark_alone(name, ".") or "."
+        self.reader.found.note_decimal(name, mark, self.part.delimiter)
+        return mark
+
+    def _shown_mark(self, name: str, column: pa.Array) -> str | None:
+        """The mark that the column shows anywhere in the part, or else that another one shows."""
+        self._note_mark(name, column)
+        spelling = self.reader.spelling
+        if name not in self._marks and not self._searched:
+            self._searched = True
+            times = self._columns.times if spelling.time_unit else ()
+            for other, more in self._text_cells([*self._columns.numbers, *times]):
+                self._note_mark(other, more)
+        others = () if spelling.decimal else self._marks.values()
+        return self._marks.get(name) or next(iter(others), None)
+
+    def _note_mark(self, name: str, column: pa.Array) -> None:
+        if name not in self._marks and (mark := cells.decimal_mark(column)):
+            self._marks[name] = mark
+
+    def _mark_alone(self, name: str, separator: str) -> str | None:
+        """The mark for 1.234 or 1,234, by its `separator`, where no other cell shows one."""
+        stated, trained = self.reader.spelling.decimal, self.reader.trained
+        if stated:
+            return "," if stated == "comma" else "."
+        if trained and (marks := trained.marks(name)):
+            mark, *others = marks
+            return mark if not others and trained.applies(mark, self.part.delimiter) else None
+        # Semicolons hint at decimal commas, so there a plain 1.234 is in doubt too.
+        return "." if separator == "." and self.part.delimiter != ";" else None
 
 
 @dataclass(frozen=True)
@@ -149,7 +205,7 @@ class Chunk:
 
     def number(self, name: str) -> pa.Array:
         with self._cells(name):
-            return cells.as_number(self._filled(name), self.sheet.decimal)
+            return cells.as_number(self._filled(name), partial(self.sheet.decimal, name))
 
     def time(self, name: str) -> Micros:
         """Moments on the log's axis; NEVER where the cell is empty."""
@@ -164,7 +220,7 @@ class Chunk:
                 )
                 return from_numbers(numbers, spelling.time_unit)
             column = self._filled(name)
-            micros, zoned = dates.as_time(column, spelling.date_format, lambda: self.sheet.orders)
+            micros, zoned = dates.as_time(column, spelling.date_format, self.sheet.orders)
         for kind in (True, False):
             if (found := (zoned == kind) & (micros != NEVER)).any():
                 reader.note_zone(kind, lambda: self._place(name, int(found.argmax())))

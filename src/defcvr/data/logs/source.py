@@ -115,7 +115,7 @@ class ClickSource(Source):
 
     def hints(self) -> dict[str, Any]:
         """What a stored model keeps, so that `streams` reads new files as these were read."""
-        return dataclasses.asdict(self.layout().spelling)
+        return dataclasses.asdict(self.layout().spelling) | {"conventions": {}}
 
     def replace(self, **settings: Any) -> Self:
         """A copy with other settings. Unlike `dataclasses.replace`, it keeps what was read."""

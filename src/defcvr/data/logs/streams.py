@@ -14,6 +14,7 @@ from defcvr.data.encoder import Encoder, Numeric
 from defcvr.data.logs import features
 from defcvr.data.logs.axis import DAY, NEVER, Axis
 from defcvr.data.logs.cells import CellError, holds_any, plain
+from defcvr.data.logs.conventions import Conventions
 from defcvr.data.logs.parts import Frame, Part, Spelling, find_files, open_files
 from defcvr.data.logs.reader import Chunk, Columns, Reader
 from defcvr.data.table import Codes, Floats
@@ -57,12 +58,15 @@ def read(
     """The rows of a file, folder, glob or frame, converted as in training; at least one piece.
 
     Args:
-        hints: `hints()` of the source that the model was trained on.
+        hints: `hints()` of the source that the model was trained on. Without `conventions` in
+            them, each file settles its own decimal mark and order of dates.
         number: A further column to read, of elapsed times.
         time: Or a column of click times, whose elapsed time at `as_of` is wanted. It is counted in
             whole ticks of `resolution` days, as in training.
     """
-    spelling = Spelling(**(hints or {}))
+    settings = dict(hints or {})
+    conventions = settings.pop("conventions", None)
+    spelling = Spelling(**settings)
     fields = [field for field in encoder.inputs if field != features.CONSTANT]
     numbers = [field.name for field in fields if isinstance(field, Numeric)]
     texts = [field.name for field in fields if not isinstance(field, Numeric)]
@@ -75,7 +79,7 @@ def read(
     )
     for part in parts:
         part.expect_repeats([f.name for f in fields if f.name in texts and f.size <= _FEW_VALUES])
-    reader = Reader(spelling)
+    reader = Reader(spelling, None if conventions is None else Conventions(**conventions))
 
     def elapsed(chunk: Chunk, name: str) -> Floats:
         click = chunk.time(name)

@@ -1,0 +1,46 @@
+"""What a log's text showed about its numbers and dates, which a model keeps for `predict`."""
+
+from dataclasses import dataclass, field
+
+DELIMITER_MARKS = {",": ".", ";": ","}
+"""The decimal mark that usually goes with a delimiter."""
+
+
+@dataclass
+class Conventions:
+    """Empty for values that had a type of their own, as in Parquet.
+
+    Attributes:
+        decimals: By column, the decimal marks that it was read with; both if the files disagree.
+        delimiters: Those of the files that these marks come from.
+        orders: By their separators (`//`), the orders of day, month and year that fit the
+            all-number dates of every file; none if the files disagree.
+    """
+
+    decimals: dict[str, list[str]] = field(default_factory=dict)
+    delimiters: list[str] = field(default_factory=list)
+    orders: dict[str, list[str]] = field(default_factory=dict)
+
+    def note_decimal(self, column: str, mark: str, delimiter: str | None) -> None:
+        self.decimals[column] = sorted({*self.decimals.get(column, ()), mark})
+        if delimiter:
+            self.delimiters = sorted({*self.delimiters, delimiter})
+
+    def marks(self, column: str) -> set[str]:
+        """The column's decimal marks or, if it showed none, those of the other columns."""
+        return set(self.decimals.get(column) or set().union(*self.decimals.values()))
+
+    def applies(self, mark: str, delimiter: str | None) -> bool:
+        """False for a file whose delimiter is new and goes with the other mark."""
+        return delimiter in self.delimiters or DELIMITER_MARKS.get(delimiter or "", mark) == mark
+
+    def note_orders(self, date: str, orders: list[str]) -> None:
+        earlier = self.orders.get(_separators(date), orders)
+        self.orders[_separators(date)] = [order for order in earlier if order in orders]
+
+    def orders_of(self, date: str) -> list[str]:
+        return self.orders.get(_separators(date), [])
+
+
+def _separators(date: str) -> str:
+    return "".join(character for character in date if character in "-/.")
