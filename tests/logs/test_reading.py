@@ -179,7 +179,7 @@ def test_a_stray_quote_is_refused_with_its_place(tmp_path, monkeypatch, notes, a
 
 def test_a_stray_quote_closed_in_another_column_is_refused(tmp_path):
     rows = noted(2, {20: '"red shoes'})
-    rows[30][3] = '27"'
+    rows[20][1], rows[21][3] = '",,,,,,,,"', '27"'
     with pytest.raises(DefcvrError, match=r"row 20: .*quotation mark.*column 'note'"):
         written(tmp_path, "\n".join(map(",".join, rows))).log()
 

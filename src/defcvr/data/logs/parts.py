@@ -309,11 +309,11 @@ class _Text(_File):
         return ""
 
     def _remedy(self, row: str) -> str:
-        """For a row that cannot be read: blames the quoted cell that has run on furthest."""
+        """For a row that cannot be read: blames the quoted cell that leaves its line first."""
         delimiter = str(self.delimiter)
         lines = io.StringIO(row[:_LONGEST_CELL].lstrip("\r\n"), newline=None)
         cells = next(csv.reader(lines, delimiter=delimiter), [])[: len(self.names)]
-        spans = [cell.count(delimiter) + cell.count("\n") for cell in cells]
+        spans = [len(row) if "\n" in cell else cell.count(delimiter) for cell in cells]
         if not self._quote or not any(spans):
             return "Mend or remove that row."
         at = spans.index(max(spans))

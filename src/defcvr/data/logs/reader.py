@@ -158,8 +158,9 @@ class _Sheet:
 
     def _shown_mark(self, name: str, column: pa.Array) -> str | None:
         """The mark that the column shows anywhere in the part, or else that another one shows."""
-        self._note_mark(name, column)
         spelling = self.reader.spelling
+        if not self._searched:
+            self._note_mark(name, column)
         if name not in self._marks and not self._searched:
             self._searched = True
             times = self._columns.times if spelling.time_unit else ()
