@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,16 @@ from typing import Any
 import psutil
 from platformdirs import user_cache_dir
 
-_SCRATCH = re.compile(r"\.(?:partial|previous)-([0-9]+)-(.+)")
+from defcvr import signals
+from defcvr.errors import DefcvrError
+
+SCRATCH = re.compile(r"\.(?:partial|previous)-([0-9]+)-(.+)")
+"""The names that `atomic` works under: the process, then the final name."""
+
+
+def link_target(path: Path) -> Path:
+    """Where `path` leads through any symbolic links, whether or not something is there yet."""
+    return Path(os.path.realpath(path))
 
 
 @contextmanager
@@ -21,34 +30,52 @@ def atomic(path: Path) -> Iterator[Path]:
     """A scratch path that becomes `path` if the block succeeds, and is removed if it fails.
 
     The block may make a file or a folder there. The scratch name ends like `path`, for writers
-    that choose a format by the extension.
+    that choose a format by the extension. A symbolic link stays, and its target is replaced.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
-    previous = path.with_name(f".previous-{os.getpid()}-{path.name}")
-    _remove(scratch)
-    _remove_abandoned(path)
+    target = link_target(path)
+    if target.exists() and not (target.is_file() or target.is_dir()):
+        raise DefcvrError(f"{path} is not an ordinary file, and is kept. Choose another output.")
+    if target.is_dir() and target.samefile(os.curdir):
+        raise DefcvrError(f"{path} is the working folder, and is kept. Name a folder within it.")
+    name = path.name
+    target.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(target.parent, name)
+    scratch = target.with_name(f".partial-{os.getpid()}-{name}")
     try:
         yield scratch
-        if scratch.is_dir() and path.is_dir():
-            path.rename(previous)  # A rename cannot replace a folder that has contents.
-        scratch.replace(path)
-        _remove(previous)
-    finally:
+        if scratch.is_dir() and target.is_dir():
+            _replace_folder(target, scratch, target.with_name(f".previous-{os.getpid()}-{name}"))
+        else:
+            scratch.replace(target)
+    except BaseException:
         _remove(scratch)
+        raise
 
 
-def _remove_abandoned(path: Path) -> None:
-    """Removes what killed processes left of their attempts to write `path`."""
-    for name in os.listdir(path.parent):
-        found = _SCRATCH.fullmatch(name)
-        if found and found[2] == path.name and not psutil.pid_exists(int(found[1])):
-            with suppress(FileNotFoundError):
-                _remove(path.with_name(name))
+def _replace_folder(target: Path, scratch: Path, previous: Path) -> None:
+    """A rename cannot replace a folder that has contents, so the old one steps aside first."""
+    with signals.deferred():
+        target.rename(previous)
+        try:
+            scratch.rename(target)
+        except OSError:
+            previous.rename(target)
+            raise
+        _remove(previous)
+
+
+def _remove_abandoned(folder: Path, name: str) -> None:
+    """Removes what killed processes left of their attempts to write `name`."""
+    for entry in os.listdir(folder):
+        if (found := SCRATCH.fullmatch(entry)) and found[2] == name:
+            writer = int(found[1])
+            if writer == os.getpid() or not psutil.pid_exists(writer):
+                with suppress(FileNotFoundError):
+                    _remove(folder / entry)
 
 
 def _remove(path: Path) -> None:
-    if path.is_dir():
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
@@ -57,6 +84,11 @@ def _remove(path: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
+    for name, text in texts.items():
+        write_text(folder / name, text)
 
 
 def write_json(path: Path, value: Any) -> None:

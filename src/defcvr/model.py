@@ -1,6 +1,7 @@
 """A trained model, and its folder on disk. Nothing here imports Lightning."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -33,6 +34,16 @@ def still_converts(cvr: Floats, arrived: Floats) -> Floats:
     """The chance of a conversion, given none while the share `arrived` of them was due."""
     late = cvr * (1 - arrived)
     return late / np.maximum(1 - cvr + late, np.finfo(float).tiny)
+
+
+def _holds_at_most_a_model(folder: Path) -> bool:
+    """Other libraries use the same file names, so the description must be one of ours."""
+    names = {file.name for file in folder.iterdir()}
+    if _DESCRIPTION not in names or names - {_DESCRIPTION, _WEIGHTS}:
+        return not names
+    return (
+        re.match(rb'\{"format": \d+, "about": ', (folder / _DESCRIPTION).read_bytes()) is not None
+    )
 
 
 class Network(nn.Module):
@@ -113,9 +124,7 @@ class Model:
         return result
 
     def save(self, folder: Path) -> None:
-        if folder.exists() and not (
-            folder.is_dir() and {f.name for f in folder.iterdir()} <= {_DESCRIPTION, _WEIGHTS}
-        ):
+        if folder.exists() and not (folder.is_dir() and _holds_at_most_a_model(folder)):
             raise DefcvrError(f"{folder} holds something other than a model. Choose a new folder.")
         description = {
             "format": FORMAT,

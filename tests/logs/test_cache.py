@@ -64,6 +64,18 @@ def test_old_entries_are_evicted_and_stay_readable_for_their_users(tmp_path, ent
     assert first.codes().tolist() == anew(source, cache=False).clicks().codes().tolist()
 
 
+def test_eviction_removes_only_entries(tmp_path, entries, monkeypatch):
+    monkeypatch.setenv("DEFCVR_CACHE_GB", "0")
+    names = ".git/HEAD", "june/sizes.json", f"{'a' * 32}/clicks.csv", ".partial-1-mine/a", "notes"
+    mine = [tmp_path / "cache/logs" / name for name in names]
+    for path in mine:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("{}")
+    written(tmp_path, CLEAN).load(0)
+    assert all(path.exists() for path in mine)
+    assert len(entries()) == len(mine) + 1
+
+
 def _fill(store):
     store.put_json("value", os.getpid())
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import mmap
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,11 +16,12 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from defcvr.errors import DefcvrError
-from defcvr.files import atomic, cache_folder
+from defcvr.files import SCRATCH, atomic, cache_folder
 
 _FORMAT = 1
 """Raise this whenever the same files and settings come to be read or encoded differently."""
 _SIZES = "sizes.json"
+_DIGEST = re.compile("[0-9a-f]{32}")
 
 
 class Shelf:
@@ -138,6 +140,28 @@ def _lock(entry: Path, timeout: float = -1) -> Any:
     return FileLock(folder / entry.name[-2:], timeout=timeout)
 
 
+def _is_entry(path: Path) -> bool:
+    """Whether `shelved` made all that is there. The cache's folder may hold other things."""
+    if path.is_symlink():
+        return False
+    if scratch := SCRATCH.fullmatch(path.name):
+        return bool(_DIGEST.fullmatch(scratch[2]))
+    if not _DIGEST.fullmatch(path.name):
+        return False
+    try:
+        return {*os.listdir(path)} <= {_SIZES, *json.loads((path / _SIZES).read_bytes())}
+    except (ValueError, TypeError):
+        return False
+
+
+def _remove(entry: Path) -> None:
+    """Under a scratch name, by which the next eviction knows it if this one is cut short."""
+    with suppress(OSError):
+        if not SCRATCH.fullmatch(entry.name):
+            entry = entry.rename(entry.with_name(f".previous-{os.getpid()}-{entry.name}"))
+        shutil.rmtree(entry)
+
+
 def _evict(root: Path, held: Path) -> None:
     """Removes what killed runs left, and the entries used longest ago that exceed the limit."""
     setting = os.environ.get("DEFCVR_CACHE_GB") or "20"
@@ -148,7 +172,7 @@ def _evict(root: Path, held: Path) -> None:
     entries = []
     for entry in root.iterdir():
         with suppress(OSError):  # Another process is removing it.
-            if entry.name != "locks":
+            if _is_entry(entry):
                 size = sum(file.stat().st_size for file in entry.iterdir())
                 entries.append((entry == held, entry.stat().st_mtime, size, entry))
     for is_held, _, size, entry in sorted(entries, reverse=True):
@@ -157,7 +181,7 @@ def _evict(root: Path, held: Path) -> None:
         if is_held or not (unfinished or room < 0):
             continue
         if entry.name[-2:] == held.name[-2:]:
-            shutil.rmtree(entry, ignore_errors=True)
+            _remove(entry)
         else:
             with suppress(TimeoutError), _lock(entry, timeout=0):
-                shutil.rmtree(entry, ignore_errors=True)
+                _remove(entry)
