@@ -137,6 +137,7 @@ def serving(scratch: Path) -> Iterator[ReportTable]:
     )
     theirs = python("-c", _SCORE, scratch / "pipeline", large.path, output)
     rows = [["predict, 10M rows of Parquet", ours.seconds, "scikit-learn pipeline", theirs.seconds]]
+    run = f"hydra.run.dir={scratch}/audit"
     audit, _ = timed(lambda: defcvr("audit", *small.arguments[:-1], "dataset.cache=false", run), 5)
     read, _ = timed(lambda: python("-c", f"import pandas; pandas.read_csv('{small.path}')"), 5)
     rows.append(["audit, 1M rows of CSV", audit, "pandas.read_csv", read])

@@ -4,6 +4,7 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   sweep:
     dir: multirun/${now:%Y-%m-%d_%H-%M-%S-%f}
+  output_subdir: null # The command saves .hydra/ itself, once it has results to go with it.
   hydra_logging: # Launchers may report, but not every library: fontTools logs each glyph table.
     root: {level: WARNING}
     loggers:

@@ -7,4 +7,3 @@ defaults:
 hydra:
   run:
     dir: .
-  output_subdir: null

@@ -69,6 +69,6 @@ def test_a_full_disk_leaves_no_finished_run(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Path, "write_bytes", write_half)
         assert "No space left on device" in error(*line)
-    assert {path.name for path in Path("run").iterdir()} <= {".hydra", "metrics.csv"}
+    assert not [*Path("run").iterdir()]
     run(*line)
     assert metrics("run")["test/auc"] > 0.5

@@ -18,6 +18,7 @@ from defcvr.experiments.experiment import Experiment
 from defcvr.model import Model
 
 RUN_FOLDER = {
+    ".defcvr",
     ".hydra",
     "job.json",
     "metrics.csv",

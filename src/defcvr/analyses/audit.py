@@ -14,7 +14,9 @@ from defcvr.data.logs import ClickSource
 from defcvr.data.logs.axis import DAY, Axis, in_words
 from defcvr.data.logs.cut import counted
 from defcvr.data.logs.views import numbered
+from defcvr.experiments.inputs import inputs_of
 from defcvr.files import write_json
+from defcvr.folders import replacing
 from defcvr.reports.escape import one_line
 
 
@@ -37,6 +39,7 @@ class Audit:
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
     axis: Axis
+    inputs: tuple[Path, ...] = ()
 
     def verdict(self) -> str:
         """The raw against the corrected rate, in one sentence."""
@@ -88,12 +91,12 @@ class Audit:
         from defcvr.analyses.audit_report import page
         from defcvr.data.logs.streams import writing
 
-        report = Path(folder).expanduser() / "report.html"
-        page(self).write(report)
-        write_json(report.with_name("metrics.json"), self.figures)
-        with writing(report.with_name("by_day.csv")) as write:
-            write(self.by_day.drop_columns("day").to_batches()[0])
-        return report
+        with replacing(folder, "audit", self.inputs) as staged:
+            page(self).write(staged / "report.html")
+            write_json(staged / "metrics.json", self.figures)
+            with writing(staged / "by_day.csv") as write:
+                write(self.by_day.drop_columns("day").to_batches()[0])
+        return Path(folder).expanduser() / "report.html"
 
 
 def _percent(rate: float) -> str:
@@ -159,4 +162,5 @@ def audit(source: Source) -> Audit:
         *checks.overlap(cut),
     )
     figures["findings"] = len(findings)
-    return Audit(figures, curve, by_day, arrivals, findings, tuple(source.notes(cut)), cut.log.axis)
+    notes = tuple(source.notes(cut))
+    return Audit(figures, curve, by_day, arrivals, findings, notes, cut.log.axis, inputs_of(source))

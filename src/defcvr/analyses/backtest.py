@@ -17,6 +17,8 @@ from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
+from defcvr.experiments.inputs import inputs_of
+from defcvr.folders import replacing
 from defcvr.metrics.bootstrap import bootstrap
 from defcvr.metrics.scores import log_losses, reliability
 from defcvr.reports.escape import one_line
@@ -66,6 +68,7 @@ class Backtest:
     segments: pa.Table
     by: str | None
     notes: tuple[str, ...]
+    inputs: tuple[Path, ...] = ()
 
     @property
     def pays(self) -> bool:
@@ -102,11 +105,11 @@ class Backtest:
 
     def write(self, folder: str | Path) -> Path:
         """Writes `report.html`, `results.csv` and `segments.csv`; returns the report's path."""
-        report = Path(folder).expanduser() / "report.html"
-        backtest_report.page(self).write(report)
-        write_table(report.with_name("results.csv"), self.table)
-        write_table(report.with_name("segments.csv"), self.segments)
-        return report
+        with replacing(folder, "backtest", self.inputs) as staged:
+            backtest_report.page(self).write(staged / "report.html")
+            write_table(staged / "results.csv", self.table)
+            write_table(staged / "segments.csv", self.segments)
+        return Path(folder).expanduser() / "report.html"
 
 
 def backtest(
@@ -145,6 +148,7 @@ def backtest(
         pa.concat_tables(_segments(name, own) for name, own in applied.items()),
         by,
         (*notes, *read),
+        inputs_of(source),
     )
 
 

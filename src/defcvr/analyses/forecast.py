@@ -17,7 +17,9 @@ from defcvr.data.logs import ClickSource
 from defcvr.data.logs.streams import giving_way
 from defcvr.data.logs.views import numbered
 from defcvr.data.table import Floats, Table
+from defcvr.experiments.inputs import inputs_of
 from defcvr.files import write_json
+from defcvr.folders import replacing
 from defcvr.model import Model
 from defcvr.reports.escape import one_line
 
@@ -43,6 +45,7 @@ class Forecast:
     by: str | None
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
+    inputs: tuple[Path, ...] = ()
 
     def verdict(self) -> str:
         seen, due, expected, lower, upper = (
@@ -78,11 +81,11 @@ class Forecast:
 
     def write(self, folder: str | Path) -> Path:
         """Writes `report.html`, `metrics.json` and `forecast.csv`; returns the report's path."""
-        report = Path(folder).expanduser() / "report.html"
-        forecast_report.page(self).write(report)
-        write_json(report.with_name("metrics.json"), self.total)
-        write_table(report.with_name("forecast.csv"), self.table)
-        return report
+        with replacing(folder, "forecast", self.inputs) as staged:
+            forecast_report.page(self).write(staged / "report.html")
+            write_json(staged / "metrics.json", self.total)
+            write_table(staged / "forecast.csv", self.table)
+        return Path(folder).expanduser() / "report.html"
 
 
 def forecast(source: Source, config: Config, by: str | None = None) -> Forecast:
@@ -122,7 +125,8 @@ def forecast_with(model: Model, source: ClickSource, by: str | None = None) -> F
         if not np.isnan(actual).any():
             total["actual"] = float(actual.sum())
     notes = (*source.notes(cut), f"Method: {model.about['method']}.")
-    return Forecast(table, total, actual, by, tuple(map(str, follow_up(cut, outlook.curve))), notes)
+    warnings = tuple(map(str, follow_up(cut, outlook.curve)))
+    return Forecast(table, total, actual, by, warnings, notes, inputs_of(source))
 
 
 def _outlook(model: Model, clicks: Table) -> Outlook:

@@ -16,6 +16,8 @@ _LISTS = ("dataset.categorical", "dataset.numeric", "dataset.missing")
 _ITEM = re.compile(r"""\s*('(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^,]+)\s*(?:,|$)""")
 _OPEN = re.compile(r"(dataset\.where|study\.(fixed|conditions|variants|windows|labels))\..+")
 """Groups whose keys are the user's to choose, and so need no `+`."""
+OUTPUT_SUBDIR = re.compile(r"\+*hydra\.output_subdir=")
+_NO_SUBDIR = "hydra.output_subdir=null"
 _SHOWING = ("-c", "--cfg", "-i", "--info")
 _FLAGS_WITH_VALUE = (
     "-c",
@@ -60,7 +62,16 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
             )
         if not any(override.startswith("hydra.sweep.dir=") for override in overrides):
             overrides = [re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", o) for o in overrides]
+    if any(map(OUTPUT_SUBDIR.match, overrides)) and _NO_SUBDIR not in overrides[-1:]:
+        overrides.append(_NO_SUBDIR)  # Hydra heeds the last, and `configs.subdir` the first.
     return [*flags, *(_quoted(override, sweeping) for override in overrides)]
+
+
+def linked_folders(arguments: list[str]) -> list[Path]:
+    """The run or sweep folder, if it is named by a symbolic link."""
+    found = (re.fullmatch(r"hydra\.(?:run|sweep)\.dir=(['\"])(.+)\1", a) for a in arguments)
+    named = [Path(match[2]) for match in found if match]
+    return [step for path in named for step in (path, *path.parents) if step.is_symlink()]
 
 
 def config_folders(arguments: list[str]) -> list[Path]:

@@ -1,8 +1,9 @@
 """One function for each command. Each imports what it needs, so that none waits for the others."""
 
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import fields
+from dataclasses import fields, replace
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,11 +13,15 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from defcvr import presets
-from defcvr.cli import schemas
+from defcvr.cli import configs, schemas
 from defcvr.cli.arguments import config_folders
+from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource, SyntheticLogSource
 from defcvr.data.logs.streams import writing
 from defcvr.errors import DefcvrError
+from defcvr.experiments.inputs import inputs_of
+from defcvr.files import link_target, write_texts
+from defcvr.folders import OutputFolder
 from defcvr.recipe import PARTS
 from defcvr.reports import tracking
 from defcvr.reports.escape import one_line
@@ -38,6 +43,12 @@ _SHOWN = (
     "train/epochs",
     "time/",
 )
+_TABLES = {
+    "audit": ("metrics.json", "by_day.csv"),
+    "backtest": ("results.csv", "segments.csv"),
+    "forecast": ("metrics.json", "forecast.csv"),
+}
+"""What each analysis writes beside its page, so that a clash is refused before it starts."""
 
 
 def _values(config: DictConfig) -> dict[str, Any]:
@@ -58,14 +69,12 @@ def train(config: DictConfig) -> float:
     hydra = HydraConfig.get()
     group = Path(hydra.sweep.dir).name if hydra.mode == RunMode.MULTIRUN else None
     job = schemas.job_of(config, hydra.runtime.choices, _folder(), group)
+    job = replace(job, files=configs.files(config))
     if job.wandb:
         tracking.check(job.wandb)
     from defcvr.experiments import running
 
-    data = running.load(job.experiment)
-    if running.is_main_process():
-        _say(*data.notes)
-    for record, notes in running.run_jobs([job]):
+    for record, notes in running.run_jobs([job], _say):
         if record.error:
             raise DefcvrError(record.error)
         _say(*notes)
@@ -96,7 +105,7 @@ def compare(config: DictConfig) -> None:
         {group: values[group] for group in ("trainer", "metrics")},
         config_folders(sys.argv),
     )
-    result = run_study(plan, values["workers"])
+    result = run_study(plan, values["workers"], configs.files(config))
     print(f"{result.text}\nWritten to {result.page}")
     if wandb and (address := tracking.log_study(wandb, result, plan.folder)):
         print(address)
@@ -120,8 +129,8 @@ def _model_and_output(config: DictConfig) -> tuple["Model", Path]:
     folder, output = _path(config, "model"), _path(config, "output")
     from defcvr.model import Model
 
-    if Model.is_stored_in(output.parent):
-        raise DefcvrError(f"{output.parent} holds a model and nothing else. Choose another output.")
+    if Model.is_stored_in(parent := link_target(output).parent):
+        raise DefcvrError(f"{parent} holds a model and nothing else. Choose another output.")
     return Model.load(folder), output
 
 
@@ -135,8 +144,20 @@ def predict(config: DictConfig) -> None:
     _say(*tally.sentences(), f"Written to {output}")
 
 
-def _answer(result: "Audit | Backtest | Forecast") -> None:
-    report = result.write(_folder())
+def _answer(
+    command: str,
+    config: DictConfig,
+    source: Source,
+    analyse: Callable[[], "Audit | Backtest | Forecast"],
+) -> None:
+    """Runs an analysis with its folder locked, and saves the result and `.hydra/` together."""
+    files = configs.files(config)
+    names = ("report.html", *_TABLES[command], *files)
+    with OutputFolder(_folder(), command, names, inputs_of(source)) as output:
+        result = analyse()
+        with output.replacing() as staged:
+            report = output.path / result.write(staged).name
+            write_texts(staged, files)
     print(f"{result.summary()}\n\nWritten to {report}")
 
 
@@ -144,15 +165,18 @@ def audit(config: DictConfig) -> None:
     from defcvr.analyses.audit import audit
 
     source = schemas.source_of(config, _values(config))
-    with ThreadPoolExecutor(1) as pool:  # Arrow reads the log while Python imports matplotlib.
-        pool.submit(import_module, "defcvr.analyses.audit_report")
-        result = audit(source)
-    _answer(result)
+
+    def analyse() -> "Audit":
+        with ThreadPoolExecutor(1) as pool:  # Arrow reads the log while Python imports matplotlib.
+            pool.submit(import_module, "defcvr.analyses.audit_report")
+            return audit(source)
+
+    _answer("audit", config, source, analyse)
 
 
 def backtest(config: DictConfig) -> None:
     values = _values(config)
-    source, configs = schemas.source_of(config, values), [values]
+    source, methods = schemas.source_of(config, values), [values]
     if names := values["methods"]:
         keys = (o.lstrip("+~").partition("=")[0] for o in HydraConfig.get().overrides.task)
         if clash := [key for key in keys if key.partition(".")[0] in ("method", *PARTS)]:
@@ -161,10 +185,11 @@ def backtest(config: DictConfig) -> None:
             key: values[key] for key in ("trainer", *presets.TRIAL_KEYS) if values[key] is not None
         }
         names = names if isinstance(names, list) else [names]
-        configs = [presets.compose(str(n), shared, config_folders(sys.argv)) for n in names]
+        methods = [presets.compose(str(n), shared, config_folders(sys.argv)) for n in names]
     from defcvr.analyses.backtest import backtest
 
-    _answer(backtest(source, configs, values["cutoffs"], values["by"] or None))
+    cutoffs, by = values["cutoffs"], values["by"] or None
+    _answer("backtest", config, source, lambda: backtest(source, methods, cutoffs, by))
 
 
 def forecast(config: DictConfig) -> None:
@@ -172,7 +197,7 @@ def forecast(config: DictConfig) -> None:
     source = schemas.source_of(config, values)
     from defcvr.analyses.forecast import forecast
 
-    _answer(forecast(source, values, values["by"] or None))
+    _answer("forecast", config, source, lambda: forecast(source, values, values["by"] or None))
 
 
 def export(config: DictConfig) -> None:

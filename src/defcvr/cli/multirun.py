@@ -2,7 +2,8 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
@@ -16,17 +17,20 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
-from defcvr.cli import schemas
+from defcvr.cli import configs, schemas
 from defcvr.errors import DefcvrError
 from defcvr.experiments.jobs import Job
 from defcvr.experiments.sweep import missing_stacks, run_sweep
 from defcvr.experiments.workers import run_stack
+from defcvr.files import write_text
+from defcvr.folders import OutputFolder
 from defcvr.presets import TRIAL_KEYS
 from defcvr.reports import tracking
-from defcvr.reports.records import read_records
+from defcvr.reports.records import RECORDS_FILE, read_records
 from defcvr.reports.summary import summarise_sweep
 
 _MOST_JOBS = 100_000
+_SWEEP_FILE = "multirun.yaml"
 
 
 def refuse_endless(arguments: list[str], context: HydraContext | None) -> None:
@@ -37,6 +41,22 @@ def refuse_endless(arguments: list[str], context: HydraContext | None) -> None:
         raise DefcvrError(
             f"A sweep may have {_MOST_JOBS:,} jobs. Split this one, or use fewer values."
         )
+
+
+@contextmanager
+def sweep_folder(config: DictConfig) -> Iterator[None]:
+    """Locks the sweep's folder. An earlier sweep's config is replaced only if this one ends."""
+    text = OmegaConf.to_yaml(config)
+    with OutputFolder(Path(config.hydra.sweep.dir).absolute(), "sweep", [_SWEEP_FILE]) as output:
+
+        def save() -> None:
+            with output.replacing() as staged:
+                write_text(staged / _SWEEP_FILE, text)
+
+        if not any(output.path.glob(f"*/{RECORDS_FILE}")):
+            save()  # An interrupted sweep shows how to resume it.
+        yield
+        save()
 
 
 def launch(
@@ -91,7 +111,7 @@ def _jobs(
         own.hydra.job.num, own.hydra.job.id = number, str(number)
         folder = root / str(own.hydra.sweep.subdir)
         job = schemas.job_of(own, own.hydra.runtime.choices, folder, root.name)
-        if subdir := own.hydra.output_subdir:
+        if subdir := configs.subdir(config.hydra):
             files = {
                 f"{subdir}/config.yaml": job.config,
                 f"{subdir}/overrides.yaml": list(overrides),

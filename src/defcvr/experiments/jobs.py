@@ -1,6 +1,8 @@
 """Units of work: a job has a folder of its own, and a stack of jobs is one fit."""
 
 import json
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,20 @@ from typing import Any
 from defcvr.errors import DefcvrError
 from defcvr.experiments.experiment import Experiment
 from defcvr.files import fingerprint
+from defcvr.folders import OutputFolder
+from defcvr.recipe import Training
 from defcvr.reports.records import RECORDS_FILE, Record, Scalar
 from defcvr.reports.tracking import WandbSettings
 from defcvr.trial import Trial
 
 JOB_FILE = "job.json"
-CHECKPOINTS = ".checkpoints"
+PREDICTIONS_FILE = "predictions.parquet"
+_RUN_FILES = ("metrics.json", "metrics.csv", "model/model.json", "model/weights.safetensors")
+_RANKS = (
+    *("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK"),
+    *("SLURM_PROCID", "JSM_NAMESPACE_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK"),
+)
+"""How Lightning, torchrun, SLURM, LSF and MPI tell a process its rank."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +32,7 @@ class Job:
 
     Attributes:
         config: The whole configuration, in plain values, for the record.
-        files: Further YAML files to write, by their paths within the folder.
+        files: Further files to write, by their paths within the folder: text, or values for YAML.
         group: The sweep's name in W&B.
     """
 
@@ -33,6 +43,11 @@ class Job:
     wandb: WandbSettings | None = None
     files: dict[str, Any] = field(default_factory=dict)
     group: str | None = None
+
+    def output(self, inputs: Iterable[Path]) -> OutputFolder:
+        """Whether there will be predictions too is not known until the data is read."""
+        names = (*_RUN_FILES, JOB_FILE, RECORDS_FILE, *self.files)
+        return OutputFolder(self.folder, "train", names, inputs)
 
 
 @dataclass(frozen=True)
@@ -59,11 +74,20 @@ class Search:
     def key(self) -> str:
         return fingerprint(self.experiment.key(), self.trials, self.select)
 
+    def output(self, inputs: Iterable[Path]) -> OutputFolder:
+        names = [JOB_FILE, RECORDS_FILE, *([PREDICTIONS_FILE] if self.keep_predictions else [])]
+        return OutputFolder(self.folder, "compare", names, inputs)
+
     def labelled(self, record: Record) -> Record:
         """A trial's record, as the study's report needs it."""
         settings = {k: v for k, v in record.settings.items() if k not in self.condition}
         record = replace(record, method=self.name, seed=self.replicate, settings=settings)
         return replace(record, protocol=self.protocol, condition=self.condition)
+
+
+def starts_as_main(training: Training) -> bool:
+    """Whether this process should be the first of DDP's, as far as it can tell before they meet."""
+    return not (training.distributed and any(int(os.getenv(name) or 0) for name in _RANKS))
 
 
 def finished_as(folder: Path) -> str | None:

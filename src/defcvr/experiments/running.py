@@ -2,11 +2,11 @@
 
 import csv
 import io
-import os
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,10 +17,13 @@ from defcvr import __version__
 from defcvr.data.dataset import Dataset, Holdout, Source
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, NotApplicableError
+from defcvr.experiments import checkpoints
 from defcvr.experiments.evaluation import observed_rate, tested, validated
 from defcvr.experiments.experiment import Experiment
-from defcvr.experiments.jobs import CHECKPOINTS, JOB_FILE, Job, Search
-from defcvr.files import atomic, fingerprint, write_json, write_text
+from defcvr.experiments.inputs import inputs_of
+from defcvr.experiments.jobs import JOB_FILE, PREDICTIONS_FILE, Job, Search, starts_as_main
+from defcvr.files import fingerprint, write_json, write_text
+from defcvr.folders import OutputFolder
 from defcvr.methods import Fit, fit
 from defcvr.model import Model
 from defcvr.reports import tracking
@@ -58,61 +61,85 @@ def described(model: Model, experiment: Experiment, notes: Sequence[str]) -> Mod
     return replace(model, about=about | {"reading": experiment.source.hints()})
 
 
-def is_main_process() -> bool:
-    """Under DDP, only this process prints and writes."""
-    if torch.distributed.is_initialized():
-        return torch.distributed.get_rank() == 0
-    return not any(int(os.getenv(name, "0")) for name in ("RANK", "LOCAL_RANK", "NODE_RANK"))
-
-
 def _train(experiment: Experiment, data: Dataset, trials: list[Trial], folder: Path) -> list[Fit]:
-    checkpoints = folder / CHECKPOINTS / experiment.key()
-    return fit(experiment.recipe, data, trials, experiment.training, experiment.seed, checkpoints)
+    saved = checkpoints.folder(folder, experiment)
+    return fit(experiment.recipe, data, trials, experiment.training, experiment.seed, saved)
 
 
-def run_jobs(jobs: Sequence[Job]) -> list[tuple[Record, tuple[str, ...]]]:
-    """Trains jobs of one experiment as one fit. Returns each one's record and notes."""
-    experiment = jobs[0].experiment
-    data, key = load(experiment), experiment.key()
-    try:
-        fits = _train(experiment, data, [job.trial for job in jobs], jobs[0].folder)
-    except NotApplicableError as refusal:
-        fits = [Fit(job.trial, str(refusal)) for job in jobs]
-    if experiment.training.distributed and not is_main_process():
-        return []
-    results = [
-        (_finish(job, key, data, one), one.notes) for job, one in zip(jobs, fits, strict=True)
-    ]
-    shutil.rmtree(jobs[0].folder / CHECKPOINTS, ignore_errors=True)
+def run_jobs(
+    jobs: Sequence[Job], announce: Callable[..., None] = lambda *notes: None
+) -> list[tuple[Record, tuple[str, ...]]]:
+    """Trains jobs of one experiment as one fit. Returns each one's record and notes.
+
+    Args:
+        announce: Is given the notes on the data, before training starts.
+    """
+    experiment, trials = jobs[0].experiment, [job.trial for job in jobs]
+    with ExitStack() as locks:
+
+        def lock() -> list[OutputFolder]:
+            inputs = inputs_of(experiment.source)
+            return [locks.enter_context(job.output(inputs)) for job in jobs]
+
+        # Under DDP, only the first process locks the folder, prints and writes.
+        outputs = lock() if starts_as_main(experiment.training) else []
+        data, key = load(experiment), experiment.key()
+        if data.test is not None:
+            for output in outputs:
+                output.check(PREDICTIONS_FILE)
+        if outputs:
+            announce(*data.notes)
+        try:
+            fits = _train(experiment, data, trials, jobs[0].folder)
+        except NotApplicableError as refusal:
+            fits = [Fit(job.trial, str(refusal)) for job in jobs]
+        if experiment.training.distributed and torch.distributed.is_initialized():
+            outputs = (outputs or lock()) if torch.distributed.get_rank() == 0 else []
+        if not outputs:
+            return []
+        results = [
+            (_finish(job, output, key, data, one), one.notes)
+            for job, output, one in zip(jobs, outputs, fits, strict=True)
+        ]
+        checkpoints.remove(jobs[0].folder)
     return results
 
 
-def _finish(job: Job, key: str, data: Dataset, result: Fit) -> Record:
-    folder, experiment = job.folder, job.experiment
-    record = validated(experiment, data, result)
-    if result.failed and (folder / "metrics.json").exists():
+def _finish(job: Job, output: OutputFolder, key: str, data: Dataset, result: Fit) -> Record:
+    experiment, record = job.experiment, validated(job.experiment, data, result)
+    is_rerun, upload_error = (job.folder / "metrics.json").exists(), None
+    if result.failed and is_rerun:
         return record  # A failure leaves an earlier run in this folder as it was.
-    # Whatever is left of an earlier run must not pass for this one's if writing is cut short.
-    for name in (RECORDS_FILE, "metrics.json", "predictions.parquet"):
-        (folder / name).unlink(missing_ok=True)
-    for name, content in job.files.items():
-        write_text(folder / name, yaml.dump(content, Dumper=_YAML, sort_keys=False))
-    if result.curves:
-        _write_curves(folder / "metrics.csv", result.curves)
-    if not result.failed:
-        described(result.model, experiment, data.notes + result.notes).save(folder / "model")
-        if data.test is not None:
-            cvr = result.model.cvr(data.test.codes)
-            record = tested(experiment, data, record, cvr)
-            _write_predictions(folder, data.test, cvr)
-        write_json(folder / "metrics.json", record.metrics)
-    write_json(
-        folder / JOB_FILE, {"key": fingerprint(key, job.trial), "trial": asdict(result.trial)}
-    )
-    if job.wandb:
-        tracking.log_job(job.wandb, folder, record, job.config, result.curves, job.group)
-    write_records(folder, [record])
+    with output.replacing(last=RECORDS_FILE) as staged:
+        for name, content in job.files.items():
+            write_text(staged / name, content if isinstance(content, str) else _yaml(content))
+        if result.curves:
+            _write_curves(staged / "metrics.csv", result.curves)
+        if not result.failed:
+            described(result.model, experiment, data.notes + result.notes).save(staged / "model")
+            if data.test is not None:
+                cvr = result.model.cvr(data.test.codes)
+                record = tested(experiment, data, record, cvr)
+                _write_predictions(staged, data.test, cvr)
+            write_json(staged / "metrics.json", record.metrics)
+        write_json(
+            staged / JOB_FILE, {"key": fingerprint(key, job.trial), "trial": asdict(result.trial)}
+        )
+        try:
+            if wandb := job.wandb:
+                tracking.log_job(wandb, job.folder, record, job.config, result.curves, job.group)
+            write_records(staged, [record])
+        except DefcvrError as error:
+            if is_rerun:
+                raise
+            upload_error = error  # The model is kept, in a folder that counts as unfinished.
+    if upload_error:
+        raise upload_error
     return record
+
+
+def _yaml(content: Any) -> str:
+    return yaml.dump(content, Dumper=_YAML, sort_keys=False)
 
 
 def _write_curves(path: Path, curves: list[dict[str, float]]) -> None:
@@ -129,39 +156,41 @@ def _write_predictions(folder: Path, test: Holdout, cvr: Floats) -> None:
         # A feature of the same name gives way, so that these two always mean the same.
         table = table.rename_columns([f"input_{n}" if n == name else n for n in table.column_names])
         table = table.append_column(name, pa.array(values))
-    with atomic(folder / "predictions.parquet") as scratch:
-        pq.write_table(table, scratch, use_dictionary=table.column_names[:-1])
+    pq.write_table(table, folder / PREDICTIONS_FILE, use_dictionary=table.column_names[:-1])
 
 
 def run_search(search: Search) -> str | None:
     """Trains and records a study's stack, or returns why its method does not apply."""
-    experiment, folder = search.experiment, search.folder
+    experiment = search.experiment
     data = load(experiment)
     if data.test is None:
         raise DefcvrError(
             "A study needs test rows, and this log has no clicks with final labels after the "
             "cut-off. Set dataset.as_of more than one window before the log ends."
         )
-    try:
-        fits = _train(experiment, data, search.trials, folder)
-    except NotApplicableError as refusal:
-        return str(refusal)
+    with search.output(inputs_of(experiment.source)) as output:
+        try:
+            fits = _train(experiment, data, search.trials, search.folder)
+        except NotApplicableError as refusal:
+            return str(refusal)
+        with output.replacing(last=RECORDS_FILE) as staged:
+            _write_search(staged, search, data, fits)
+        checkpoints.remove(search.folder)
+    return None
+
+
+def _write_search(folder: Path, search: Search, data: Dataset, fits: list[Fit]) -> None:
+    experiment, test = search.experiment, data.test
+    assert test is not None
     records = [validated(experiment, data, one, auc=search.select == "val/auc") for one in fits]
     scored = [at for at, record in enumerate(records) if search.select in record.metrics]
     if scored:
         best = min(scored, key=lambda at: cost(search.select, records[at].metrics[search.select]))
-        cvr = fits[best].model.cvr(data.test.codes)
+        cvr = fits[best].model.cvr(test.codes)
         records[best] = tested(experiment, data, records[best], cvr)
         if search.keep_predictions:
-            columns = {
-                "label": data.test.label,
-                "cvr": cvr,
-                "constant": 0 * cvr + observed_rate(data),
-            }
-            columns["weight"] = 0 * cvr + (1 if data.test.weight is None else data.test.weight)
-            with atomic(folder / "predictions.parquet") as scratch:
-                pq.write_table(pa.table(columns), scratch)
+            columns = {"label": test.label, "cvr": cvr, "constant": 0 * cvr + observed_rate(data)}
+            columns["weight"] = 0 * cvr + (1 if test.weight is None else test.weight)
+            pq.write_table(pa.table(columns), folder / PREDICTIONS_FILE)
     write_json(folder / JOB_FILE, {"key": search.key()})
     write_records(folder, map(search.labelled, records))
-    shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
-    return None

@@ -1,6 +1,6 @@
 """Running a study, and handing its results to the report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,26 +12,51 @@ from defcvr.data.logs import ClickSource
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
 from defcvr.experiments.design import REFERENCES, Plan, whole
-from defcvr.experiments.jobs import Search
+from defcvr.experiments.inputs import inputs_of
+from defcvr.experiments.jobs import PREDICTIONS_FILE, Search
 from defcvr.experiments.sweep import is_finished
 from defcvr.experiments.workers import run_stacks
+from defcvr.files import write_texts
+from defcvr.folders import OutputFolder
 from defcvr.metrics.bootstrap import bootstrap
 from defcvr.metrics.ranking import Ranking
 from defcvr.metrics.scores import log_losses, normalized_log_loss
 from defcvr.progress import progress
-from defcvr.reports.records import Interval, Study, write_study
-from defcvr.reports.report import Report, build_report
+from defcvr.reports.records import STUDY_FILE, Interval, Study, write_study
+from defcvr.reports.report import REPORT_FILES, Report, build_report
 
 _POOLED = ("test/log_loss", "test/pr_auc", "test/normalized_log_loss")
 
 
-def run_study(plan: Plan, workers: int | None = None) -> Report:
-    """Trains what the plan's folder lacks, and writes the report there."""
-    design, searches = plan.design, plan.searches()
-    planned = {search.folder for search in searches}
-    for folder in sorted(set(plan.folder.glob("stacks/*")) - planned):
-        is_finished(folder, "")  # Another study's results would end up in this one's table.
-    missing = [search for search in searches if not is_finished(search.folder, search.key())]
+def run_study(
+    plan: Plan, workers: int | None = None, files: Mapping[str, str] | None = None
+) -> Report:
+    """Trains what the plan's folder lacks, and writes the report there.
+
+    Args:
+        files: The text of further files to write, by their paths within the folder.
+    """
+    searches, inputs, files = plan.searches(), inputs_of(plan.source), files or {}
+    with OutputFolder(plan.folder, "compare", (STUDY_FILE, *files), inputs) as output:
+        OutputFolder(plan.folder, "report", REPORT_FILES, inputs).check()
+        planned = {search.folder for search in searches}
+        for folder in sorted(set(plan.folder.glob("stacks/*")) - planned):
+            is_finished(folder, "")  # Another study's results would end up in this one's table.
+        missing = [search for search in searches if not is_finished(search.folder, search.key())]
+        for search in missing:
+            search.output(inputs).check()
+        if len(missing) == len(searches) and not (plan.folder / STUDY_FILE).exists():
+            with output.replacing() as staged:  # An interrupted study shows how to resume it.
+                write_texts(staged, files)
+        study = _run(plan, searches, missing, workers)
+        with output.replacing() as staged:
+            write_texts(staged, files)
+            write_study(staged, study)
+            return build_report(plan.folder, study=study)
+
+
+def _run(plan: Plan, searches: list[Search], missing: list[Search], workers: int | None) -> Study:
+    design = plan.design
     refused: dict[Path, str] = {}
     with progress(f"Study {design.name}", len(missing)) as advance:
         for place, reason in run_stacks(missing, [s.experiment.training for s in missing], workers):
@@ -45,7 +70,7 @@ def run_study(plan: Plan, workers: int | None = None) -> Report:
         name, reason = next(iter(skipped.items()))
         raise DefcvrError(f"No method of this study applies to the data. {name}: {reason}")
     published = design.published.get(plan.source.name, {})
-    study = Study(
+    return Study(
         name=design.name,
         description=design.description,
         methods=plan.methods,
@@ -63,8 +88,6 @@ def run_study(plan: Plan, workers: int | None = None) -> Report:
         intervals=_intervals(done) if design.days else [],
         curve=_curve(plan.source) if isinstance(plan.source, ClickSource) else None,
     )
-    write_study(plan.folder, study)
-    return build_report(plan.folder)
 
 
 def _curve(log: ClickSource) -> DelayCurve:
@@ -76,13 +99,13 @@ def _intervals(searches: Sequence[Search]) -> list[Interval]:
     """Each method's scores over the test rows of all rolling days together."""
     groups: dict[str, list[Search]] = {}
     for search in searches:
-        if (search.folder / "predictions.parquet").exists():
+        if (search.folder / PREDICTIONS_FILE).exists():
             groups.setdefault(repr((search.name, search.condition)), []).append(search)
     return [interval for days in groups.values() for interval in _pooled(days)]
 
 
 def _pooled(days: list[Search]) -> list[Interval]:
-    table = pa.concat_tables(pq.read_table(day.folder / "predictions.parquet") for day in days)
+    table = pa.concat_tables(pq.read_table(day.folder / PREDICTIONS_FILE) for day in days)
     table = table.sort_by([("cvr", "descending")])  # Sorted once, each resample ranks quickly.
     label, cvr, constant, weight = (
         np.asarray(table[n]) for n in ("label", "cvr", "constant", "weight")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from defcvr.errors import DefcvrError
+from defcvr.experiments.inputs import inputs_of
 from defcvr.experiments.jobs import Job, finished_as
 from defcvr.experiments.workers import cores, run_stacks
 from defcvr.files import fingerprint
@@ -34,6 +35,11 @@ def missing_stacks(jobs: Sequence[Job]) -> list[list[Job]]:
         key = job.experiment.key()
         if not is_finished(job.folder, fingerprint(key, job.trial)):
             groups.setdefault(key, []).append(job)
+    for group in groups.values():
+        inputs = inputs_of(group[0].experiment.source)
+        for job in group:
+            if job.folder.exists():  # A clash is refused now, not when that job's turn comes.
+                job.output(inputs).check()
     stacks = []
     for group in sorted(
         groups.values(), key=lambda g: (repr(g[0].experiment.source), g[0].trial.seed)

@@ -114,15 +114,26 @@ def read_records(root: Path) -> list[Record]:
     """All records in and below `root`, with folder 2 before folder 10. Hidden folders are left."""
     if not root.is_dir():
         raise DefcvrError(f"There is no folder {root}. Give the folder of a sweep or a study.")
-    records = []
-    for folder, children, names in os.walk(root):
-        children[:] = sorted((name for name in children if name[0] != "."), key=_natural)
+    records, seen = [], set()
+    for folder, children, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            children.clear()
+            continue
+        seen.add(real)
+        children[:] = sorted((c for c in children if _may_hold_jobs(Path(folder, c))), key=_natural)
         if RECORDS_FILE in names:
             with _read(Path(folder, RECORDS_FILE)) as stored:
                 for values in stored["records"]:
                     values["reliability"] = [tuple(point) for point in values["reliability"]]
                     records.append(Record(**values))
     return records
+
+
+def _may_hold_jobs(folder: Path) -> bool:
+    """A link is followed only where a sweep or a study would have written through it."""
+    if folder.is_symlink():
+        return folder.name.isdigit() or "stacks" in (folder.name, folder.parent.name)
+    return not folder.name.startswith(".")
 
 
 def write_study(root: Path, study: Study) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from defcvr.errors import DefcvrError
 from defcvr.files import write_text
+from defcvr.folders import replacing
 from defcvr.reports import escape, plots, study_plots, study_tables
 from defcvr.reports.comparison import Comparison
 from defcvr.reports.page import Page
@@ -12,6 +13,7 @@ from defcvr.reports.records import RECORDS_FILE, Study, read_records, read_study
 from defcvr.reports.study_plots import Plot
 from defcvr.reports.tables import ReportTable
 
+REPORT_FILES = ("report.html", "results.csv", "tests.csv", "table.md", "table.tex")
 _SHORT = 30
 """Rows up to which further tables are printed, and the tests are listed on the page."""
 
@@ -38,17 +40,23 @@ class Report:
     warnings: list[str]
 
 
-def build_report(folder: Path | str, output: Path | str | None = None) -> Report:
-    """Reports on the records below `folder`, into `output` or else `folder` itself."""
+def build_report(
+    folder: Path | str, output: Path | str | None = None, study: Study | None = None
+) -> Report:
+    """Reports on the records below `folder`, into `output` or else `folder` itself.
+
+    Args:
+        study: In place of the one that is stored in `folder`.
+    """
     folder = Path(folder)
-    output = Path(output or folder)
+    output = Path(output or folder).expanduser()
     records = read_records(folder)
     if not records:
         raise DefcvrError(
             f"There is no {RECORDS_FILE} in or below {folder}. "
             "Give the folder of a sweep or study in which at least one job has finished."
         )
-    study = read_study(folder) or Study(name=folder.resolve().name)
+    study = study or read_study(folder) or Study(name=folder.resolve().name)
     comparison = Comparison(records, study)
 
     results, tests = study_tables.results_table(comparison), study_tables.tests_table(comparison)
@@ -57,18 +65,18 @@ def build_report(folder: Path | str, output: Path | str | None = None) -> Report
     # Pooled intervals are the headline of a study that has them.
     tables = [table for table in [extra[0], *tables, extra[1]] if table.rows]
     remarks = [*comparison.warnings, *_skipped(comparison), *filter(None, [study.credit])]
-    write_text(output / "results.csv", results.csv())
-    write_text(output / "tests.csv", tests.csv())
     markdown = [table.markdown() for table in tables]
     markdown += [escape.markdown(remark) + "\n" for remark in remarks]
-    write_text(output / "table.md", "\n".join(markdown))
-    latex = [f"% {escape.one_line(remark)}\n" for remark in remarks]
-    write_text(output / "table.tex", "".join(latex) + "\n".join(table.latex() for table in tables))
-
+    comments = "".join(f"% {escape.one_line(remark)}\n" for remark in remarks)
     page, drawn = _page(comparison, tables, tests)
-    figures = [plots.save(plot.figure, output / "figures", plot.name)[0] for plot in drawn]
-    path = output / "report.html"
-    page.write(path)
+    with replacing(output, "report") as staged:
+        write_text(staged / "results.csv", results.csv())
+        write_text(staged / "tests.csv", tests.csv())
+        write_text(staged / "table.md", "\n".join(markdown))
+        write_text(staged / "table.tex", comments + "\n".join(table.latex() for table in tables))
+        saved = [plots.save(plot.figure, staged / "figures", plot.name)[0] for plot in drawn]
+        page.write(staged / "report.html")
+    figures, path = [output / each.relative_to(staged) for each in saved], output / "report.html"
     printed = tables if sum(len(table.rows) for table in tables) <= _SHORT else tables[:1]
     lines = "\n".join(map(escape.one_line, [*comparison.warnings, *_skipped(comparison)]))
     text = "\n\n".join(filter(None, [*(table.text() for table in printed), lines]))

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext, TaskFunction
@@ -40,10 +41,22 @@ class FusedSweeper(BasicSweeper):
             super().validate_batch_is_legal(batch)
 
     def sweep(self, arguments: list[str]) -> Any:
-        from defcvr.cli.multirun import refuse_endless, summarise
+        """The stock one would begin by overwriting the folder's `multirun.yaml`."""
+        from defcvr.cli.multirun import refuse_endless, summarise, sweep_folder
 
         assert self.config is not None
-        refuse_endless([*self._parse_config(), *arguments], self.hydra_context)
-        returns = super().sweep(arguments)
+        assert self.launcher is not None
+        assert self.hydra_context is not None
+        arguments = [*self._parse_config(), *arguments]
+        refuse_endless(arguments, self.hydra_context)
+        parser = OverridesParser.create(self.hydra_context.config_loader)
+        batches = self.split_arguments(parser.parse_overrides(arguments), self.max_batch_size)
+        returns: list[Sequence[JobReturn]] = []
+        with sweep_folder(self.config):
+            for batch in batches:
+                self.validate_batch_is_legal(batch)
+                returns.append(self.launcher.launch(batch, sum(map(len, returns))))
+                for result in returns[-1]:
+                    result.return_value  # noqa: B018 - reading it raises the job's error, if any.
         summarise(self.config)
         return returns
