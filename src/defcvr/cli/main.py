@@ -48,7 +48,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments[0] == "--version":
         print(__version__)
         return
-    with _explained():
+    from defcvr.cli.interruption import exit_on_signal
+
+    with exit_on_signal(), _explained():
         # Settings without a command mean `train`; Lightning relaunches DDP ranks in this form.
         bare = "=" in arguments[0] or arguments[0].startswith("-")
         command = "train" if bare else arguments.pop(0)
@@ -62,8 +64,6 @@ def _explained() -> Iterator[None]:
     """Exits with a short message on an error that the user can mend."""
     try:
         yield
-    except KeyboardInterrupt:
-        sys.exit(130)
     except BrokenPipeError:  # As under `| head`. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
@@ -74,7 +74,7 @@ def _explained() -> Iterator[None]:
 
 
 def _run(command: str, arguments: list[str]) -> None:
-    from defcvr.cli.arguments import for_hydra
+    from defcvr.cli.arguments import for_hydra, linked_folders
 
     arguments = for_hydra(command, arguments)
     if {"-h", "--help"} & set(arguments):
@@ -89,8 +89,11 @@ def _run(command: str, arguments: list[str]) -> None:
 
     from defcvr import progress
     from defcvr.cli import commands, schemas
+    from defcvr.files import link_target
     from defcvr.presets import CONF
 
+    for link in linked_folders(arguments):  # Hydra cannot make a folder through a link.
+        link_target(link).mkdir(parents=True, exist_ok=True)
     schemas.register()
     progress.enable()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, and prints none itself.

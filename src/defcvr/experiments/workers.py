@@ -74,7 +74,7 @@ def run_stacks(
             yield futures[future], future.result()
     except BaseException as error:
         for process in pool._processes.values():  # Otherwise each would finish its stack first.
-            process.terminate()
+            process.kill()
         if isinstance(error, BrokenProcessPool):
             raise DefcvrError(
                 "A worker process died, perhaps for want of memory. Run the command again in the "

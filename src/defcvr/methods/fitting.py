@@ -1,6 +1,7 @@
 """Training a stack of trials."""
 
 import logging
+import signal
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -127,7 +128,7 @@ def _train(
     work = len(module.table) / module.parts / module.steps * floats_per_row(method)
     with _quiet(), _arithmetic(work), progress(f"Training {recipe.name}", module.steps) as advance:
         monitor = Monitor(method, dict(served), module, training, checkpoint, advance)
-        _trainer(training, monitor).fit(method, datamodule=module)
+        _fit(_trainer(training, monitor), method, module)
     facts = method.delay.facts | method.selection.facts
     fits = []
     for number, (trial, state) in enumerate(zip(method.stack.trials, monitor.trials, strict=True)):
@@ -139,6 +140,25 @@ def _train(
         own = {"train/epochs": len(state.curves), "train/best_epoch": state.best_epoch}
         fits.append(Fit(trial, model, facts | own | {"val/log_loss": state.score}, state.curves))
     return fits
+
+
+def _fit(trainer: Trainer, method: Method, module: CVRDataModule) -> None:
+    """`Trainer.fit`, with Ctrl-C and SIGTERM left to the caller.
+
+    Lightning would turn SIGTERM into exit status 0. On Ctrl-C it exits with status 1, and ignores
+    any further one. It has no setting for either.
+    """
+    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    try:
+        trainer.fit(method, datamodule=module)
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):
+            raise stop.__context__ from None
+        raise
+    finally:
+        if on_interrupt is not None and signal.getsignal(signal.SIGINT) != on_interrupt:
+            signal.signal(signal.SIGINT, on_interrupt)
 
 
 def _trainer(training: Training, monitor: Monitor) -> Trainer:
