@@ -42,8 +42,11 @@ def _kill(processes: set[psutil.Process]) -> None:
     killed = []
     for process in processes:
         with suppress(psutil.Error):
-            # A resource tracker frees the others' semaphores, and then ends by itself.
-            if "resource_tracker" not in " ".join(process.cmdline()):
-                process.kill()
+            line = " ".join(process.cmdline())
+            if "resource_tracker" in line:  # It frees the others' semaphores, and then ends.
+                continue
+            process.kill()
+            if "forkserver" not in line:  # multiprocessing must collect that one's status itself.
                 killed.append(process)
+    # Lightning would kill this process too, if it were the first to learn of a rank's death.
     psutil.wait_procs(killed, timeout=1)

@@ -25,10 +25,16 @@ _FORKING = sys.platform == "linux"
 def warm_up() -> None:
     """Starts importing Lightning now, once for all workers, while the parent reads configs."""
     if _FORKING:
-        from multiprocessing import forkserver
+        from multiprocessing import forkserver, resource_tracker
 
         forkserver.set_forkserver_preload(["defcvr.experiments.preload"])
-        forkserver.ensure_running()
+        resource_tracker.ensure_running()  # Starting it would undo the mask.
+        # The server inherits the mask, so Ctrl-C during its imports prints no traceback.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            forkserver.ensure_running()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def run_stack(stack: Stack) -> str | None:
