@@ -13,6 +13,7 @@ _CONFIG, _HYDRA, _PAGE = ".hydra/config.yaml", ".hydra/hydra.yaml", "report.html
 _KEY = rb'\A\{\s*"key": "[0-9a-f]{16}"'
 _STUDY = rb'\A\{"format": 1, "study": '
 _POLICY = rb"content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\""
+_LATEX = rb"\\smallskip\\sbox0"
 _TITLES = {
     "audit": rb"<title>Audit of a click log<",
     "backtest": rb"<title>Backtest of a delay correction<",
@@ -57,8 +58,8 @@ _FILES: dict[str, dict[str, _Evidence]] = {  # All must hold.
         _PAGE: {_ITSELF: _POLICY + rb">\s*(?!" + b"|".join(_TITLES.values()) + rb")<title>"},
         "tests.csv": {},
         "results.csv": {_ITSELF: rb"\Amethod,seed\b"},
-        "table.md": {_ITSELF: rb"\| Method +\|"},
-        "table.tex": {_ITSELF: rb"\\smallskip\\sbox0"},
+        "table.md": {_ITSELF: rb"\| -+ \|.* -+: \|", "table.tex": _LATEX},
+        "table.tex": {_ITSELF: _LATEX},
         **{
             f"figures/{name}.p[nd][gf]": _FIGURE
             for name in ("scores", "scores_*", "reliability", "delay", "tuning")
