@@ -32,13 +32,15 @@ def atomic(path: Path) -> Iterator[Path]:
     The block may make a file or a folder there. The scratch name ends like `path`, for writers
     that choose a format by the extension. A symbolic link stays, and its target is replaced.
     """
-    target = link_target(path)
-    if target.exists() and not (target.is_file() or target.is_dir()):
-        raise DefcvrError(f"{path} is not an ordinary file, and is kept. Choose another output.")
-    if target.is_dir() and target.samefile(os.curdir):
-        raise DefcvrError(f"{path} is the working folder, and is kept. Name a folder within it.")
-    name = path.name
-    target.parent.mkdir(parents=True, exist_ok=True)
+    target, name = path, path.name
+    if path.is_symlink() or not path.parent.is_dir():
+        target = link_target(path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+    if target.exists() and not target.is_file():
+        if not target.is_dir():
+            raise DefcvrError(f"{path} is not an ordinary file, and is kept. Name another.")
+        if target.samefile(os.curdir):
+            raise DefcvrError(f"{path} is the working folder, and is kept. Name one within it.")
     _remove_abandoned(target.parent, name)
     scratch = target.with_name(f".partial-{os.getpid()}-{name}")
     try:

@@ -11,7 +11,7 @@ from typing import Self
 
 from defcvr import signals, unrecorded
 from defcvr.errors import DefcvrError
-from defcvr.files import atomic, link_target
+from defcvr.files import atomic, link_target, write_text
 
 _STATE = ".defcvr"
 """Holds a manifest for each command that wrote here, the locks, and files not yet in place."""
@@ -36,6 +36,7 @@ class OutputFolder:
         self.path, self.command = Path(path).expanduser(), command
         self._names, self._inputs = list(names), list(inputs)
         self._state = self.path / _STATE
+        self._manifest = self._state / f"{command}.json"
 
     def __enter__(self) -> Self:
         from filelock import FileLock, Timeout
@@ -67,6 +68,8 @@ class OutputFolder:
 
     def check(self, *more: str) -> None:
         """Refuses if writing the command's files, and `more`, would destroy anything."""
+        if self._is_empty():
+            return
         manifests = self._manifests()
         others = {command: files for command, files in manifests.items() if command != self.command}
         for command, files in others.items():
@@ -111,6 +114,13 @@ class OutputFolder:
 
     def _publish(self, staged: Path, last: str | None) -> None:
         new = {name: _digest(staged / name) for name in _files_below(staged)}
+        listing = json.dumps({"format": 1, "files": new})
+        if self._is_empty():  # As for a sweep's jobs, which are many and short.
+            with signals.deferred():
+                write_text(self._manifest, listing)
+                for name in sorted({n.partition("/")[0] for n in new}, key=lambda n: n == last):
+                    shutil.move(staged / name, self.path / name)
+            return
         self.check(*new)
         manifest = self._manifests().get(self.command)
         candidates = {*new, *(manifest or unrecorded.names(self.command))}
@@ -122,13 +132,15 @@ class OutputFolder:
             # renames in reverse order, so a kill leaves files of one run only, and all listed.
             for name in sorted(new, key=lambda name: name != last):
                 shutil.move(staged / name, renames.enter_context(atomic(self.path / name)))
-            listing = renames.enter_context(atomic(self._state / f"{self.command}.json"))
-            listing.write_text(json.dumps({"format": 1, "files": new}), encoding="utf-8")
+            renames.enter_context(atomic(self._manifest)).write_text(listing, encoding="utf-8")
             for name in sorted(old, key=lambda name: name != last):
                 link_target(self.path / name).unlink()
                 if "/" in name:
                     with suppress(OSError):  # It holds more.
                         (self.path / name).parent.rmdir()
+
+    def _is_empty(self) -> bool:
+        return not self.path.exists() or {*os.listdir(self.path)} <= {_STATE}
 
     def _manifests(self) -> dict[str, dict[str, str]]:
         manifests = {}
