@@ -48,16 +48,16 @@ EFFECTS = np.random.default_rng(1).normal(size=(5, 200))
 
 def test_the_pilot_finds_each_fields_spread_and_invents_nothing():
     data = log_of(lambda day, a, b, c: -1.5 + 0.8 * EFFECTS[0, a] + 0.2 * EFFECTS[1, b])
-    prior = find_prior(data.train, data.encoder, data.curve, drifts=True)
+    prior = find_prior(data.train, data.encoder, data.curve, is_log=True)
     assert prior.spreads[:2] == pytest.approx([0.8 * EFFECTS[0].std(), 0.2], rel=0.2)
     assert prior.spreads[2] < 0.06
-    assert (prior.pairs, prior.drift) == ((), [])
+    assert prior.pairs == ()
 
 
 def test_the_pilot_finds_the_pair_that_interacts():
     table = np.random.default_rng(2).normal(size=(200, 8))
     data = log_of(lambda day, a, b, c: -1.5 + 0.6 * table[b, c])
-    assert find_prior(data.train, data.encoder, data.curve, drifts=False).pairs == ((1, 2),)
+    assert find_prior(data.train, data.encoder, data.curve, is_log=True).pairs == ((1, 2),)
 
 
 def test_predictions_follow_a_drift_and_survive_storage(tmp_path):

@@ -115,8 +115,9 @@ class CVRModel:
         from defcvr.analyses.training import scored, train
 
         experiment, data, fit = train(source, config)
-        about = fit.model.about | {"settings": _plain(self.settings)}
-        self.model_, self.notes_ = replace(fit.model, about=about), about["notes"]
+        notes = [*fit.model.about["notes"], *auditing.training_warnings(source)]
+        about = fit.model.about | {"settings": _plain(self.settings), "notes": notes}
+        self.model_, self.notes_ = replace(fit.model, about=about), notes
         self.metrics_ = scored(experiment, data, fit)[1]
         return self
 

@@ -15,6 +15,9 @@ from safetensors.numpy import load, save
 from torch import Tensor, nn
 
 from defcvr.backbones import Backbone
+from defcvr.cohorts.clicks import RowModel
+from defcvr.cohorts.level import Level, Track
+from defcvr.cohorts.pending import still_converts
 from defcvr.data.curve import DelayCurve
 from defcvr.data.encoder import Encoder
 from defcvr.data.table import Codes, Floats
@@ -26,14 +29,8 @@ from defcvr.stacking import Setup, rows_at_once
 from defcvr.stacking.batch import as_tensor
 from defcvr.trial import Trial
 
-FORMAT = 1
+FORMAT = 2
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
-
-
-def still_converts(cvr: Floats, arrived: Floats) -> Floats:
-    """The chance of a conversion, given none while the share `arrived` of them was due."""
-    late = cvr * (1 - arrived)
-    return late / np.maximum(1 - cvr + late, np.finfo(float).tiny)
 
 
 def _holds_at_most_a_model(folder: Path) -> bool:
@@ -44,6 +41,15 @@ def _holds_at_most_a_model(folder: Path) -> bool:
     return (
         re.match(rb'\{"format": \d+, "about": ', (folder / _DESCRIPTION).read_bytes()) is not None
     )
+
+
+def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 had no level. A drift was a setting of the delay, as pairs of age and shift."""
+    delay, tracks = stored["delay"], []
+    if delay and (drift := delay.pop("drift", None)):
+        ages, shifts = zip(*drift, strict=True)
+        tracks.append(Track.of(ages, shifts))
+    return stored | {"format": 2, "level": Level(tuple(tracks)).to_json()}
 
 
 class Network(nn.Module):
@@ -60,6 +66,7 @@ class Model:
         delay: The distribution of the delay, if the method learned one; else `curve` serves.
         weights: The last axis runs over members, whose logits are averaged.
         about: How the model was made, and how its source's files are read.
+        level: What the cohort model adds to the backbone's logit.
     """
 
     encoder: Encoder
@@ -68,6 +75,7 @@ class Model:
     delay: Part | None
     weights: dict[str, Floats]
     about: dict[str, Any] = field(default_factory=dict)
+    level: Level = field(default_factory=Level)
 
     @classmethod
     def averaging(cls, models: Sequence["Model"]) -> "Model":
@@ -92,12 +100,7 @@ class Model:
 
     def logit(self, codes: Codes, elapsed: Floats | None = None) -> Floats:
         """Of a click made now or, with `elapsed`, that long before the cut-off."""
-        network = self.network
-        if elapsed is None:
-            return self._by_chunk(network.backbone, codes)
-        return self._by_chunk(
-            lambda c, e: network.backbone(c) + network.delay.drift(e), codes, elapsed
-        )
+        return self._by_chunk(self.network.backbone, codes) + self.level.shift(codes, elapsed)
 
     def cvr(self, codes: Codes, elapsed: Floats | None = None) -> Floats:
         """The chance of converting within the window."""
@@ -108,6 +111,10 @@ class Model:
         if self.delay is None:
             return self.curve.arrived(elapsed)
         return self._by_chunk(self.network.delay.arrived, codes, elapsed)
+
+    def row_model(self) -> RowModel:
+        """This model without its level, for the cohort model to fit one."""
+        return RowModel(replace(self, level=Level()).cvr, self.arrived)
 
     def pending(self, codes: Codes, elapsed: Floats, cvr: Floats) -> Floats:
         """The chance of converting still, for a click that has not after `elapsed` days."""
@@ -133,6 +140,7 @@ class Model:
             "delay": self.delay and self.delay.config(),
             "curve": self.curve.to_json(),
             "encoder": self.encoder.to_json(),
+            "level": self.level.to_json(),
         }
         weights = {name: np.ascontiguousarray(values) for name, values in self.weights.items()}
         with atomic(folder) as scratch:
@@ -152,10 +160,12 @@ class Model:
             raise DefcvrError(f"There is no model in {folder}. Give a run's model/ folder.")
         try:
             stored = json.loads((folder / _DESCRIPTION).read_bytes())
+            if stored["format"] == 1:
+                stored = _from_format_1(stored)
             if stored["format"] != FORMAT:
                 raise DefcvrError(
                     f"The model in {folder} has format {stored['format']}, and this version of "
-                    f"defcvr reads format {FORMAT}. Upgrade defcvr."
+                    f"defcvr reads formats up to {FORMAT}. Upgrade defcvr."
                 )
             model = cls(
                 Encoder.from_json(stored["encoder"]),
@@ -164,6 +174,7 @@ class Model:
                 stored["delay"] and Part.of("delay", stored["delay"]),
                 load((folder / _WEIGHTS).read_bytes()),
                 stored["about"],
+                Level.from_json(stored["level"]),
             )
             model.network  # noqa: B018 - building it proves that the weights fit the description.
         except DefcvrError:

@@ -35,7 +35,7 @@ _CONFIGS = {
     for name in (_CONFIG, _HYDRA, ".hydra/overrides.yaml")
 }
 _JOB = {"job.json": {_ITSELF: _KEY}, "records.json": {_ITSELF: rb'\A\{"format": 1, "records": '}}
-_MODEL = {"model/model.json": rb'\A\{"format": 1, "about": \{"defcvr"'}
+_MODEL = {"model/model.json": rb'\A\{"format": \d+, "about": \{"defcvr"'}
 _FIGURE = {_ITSELF: rb"\A(%PDF|.PNG)", _PAGE: _POLICY}
 _FILES: dict[str, dict[str, _Evidence]] = {  # All must hold.
     "train": {

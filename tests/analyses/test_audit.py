@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -48,12 +49,60 @@ def test_impossible_rows_are_reported_and_not_refused(frame):
     assert result.figures["clicks"] == len(frame) - 4
 
 
-@pytest.mark.parametrize(("first", "last"), [("01-20", "01-23"), ("02-17", "02-19")])
-def test_a_gap_in_tracking(frame, first, last):
+def remedied(frame, message):
+    """The audit with the setting that the message advises."""
+    name, value = re.search(r"dataset\.(\w+)=([\w:-]+)", message).groups()
+    return audit(framed(frame, **{name: value}))
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "setting"), [("01-05", "01-10", "train_period"), ("02-08", "02-13", "as_of")]
+)
+def test_a_gap_in_tracking_and_its_remedy(frame, first, last, setting):
+    truth = audit(framed(frame)).figures["corrected_cvr"]
     lost = frame["bought_at"].between(f"2024-{first}", f"2024-{last} 23:59:59")
     frame.loc[lost, "bought_at"] = pd.NaT
     message = only_finding(framed(frame), "tracking_gap")
     assert f"no conversion from 2024-{first} to 2024-{last}" in message
+    assert f"dataset.{setting}=" in message
+    assert audit(framed(frame)).figures["corrected_cvr"] < 0.92 * truth
+    mended = remedied(frame, message)
+    assert mended.findings == ()
+    assert mended.figures["corrected_cvr"] == pytest.approx(truth, rel=0.04)
+
+
+def test_a_gap_at_the_end_needs_no_remedy_unless_the_user_denies_it(frame):
+    truth = audit(framed(frame)).figures["corrected_cvr"]
+    frame.loc[frame["bought_at"] >= "2024-02-15", "bought_at"] = pd.NaT
+    assert "Conversions stop at 2024-02-14" in only_finding(framed(frame), "tracking_gap")
+    denied = only_finding(framed(frame, observed_until="2024-02-20"), "tracking_gap")
+    for result in audit(framed(frame)), remedied(frame, denied):
+        assert result.figures["clicks"] == len(frame)
+        assert result.figures["corrected_cvr"] == pytest.approx(truth, rel=0.02)
+
+
+def test_a_surge(frame):
+    waiting = frame["bought_at"].isna() & frame["clicked_at"].between("2024-01-25", "2024-02-03")
+    frame.loc[frame.index[waiting][::20], "bought_at"] = pd.Timestamp("2024-02-03 12:00:01")
+    assert "A surge on 2024-02-03: " in only_finding(framed(frame), "surge")
+
+
+def test_a_window_that_cuts_off_much_of_the_delay_and_its_remedy(frame):
+    result = audit(framed(frame, window="2d", as_of="2024-02-19"))
+    [finding] = result.findings
+    assert finding.kind == "short_window"
+    assert "came after the window" in result.verdict()
+    assert remedied(frame, finding.remedy).figures["late_share"] < 0.06
+
+
+def test_counts_of_clicks_are_audited_like_the_clicks(frame):
+    days = frame[["clicked_at", "bought_at"]].apply(lambda times: times.dt.floor("D"))
+    counts = days.groupby(list(days), dropna=False).size().rename("n").reset_index()
+    bare = {"categorical": [], "numeric": []}
+    rows, counted = audit(framed(days, **bare)), audit(framed(counts, weight="n", **bare))
+    for name in ("clicks", "conversions", "immature_share", "corrected_cvr"):
+        assert counted.figures[name] == pytest.approx(rows.figures[name], rel=1e-3)
+    assert counted.findings == ()
 
 
 def test_closing_at_weekends_is_no_gap(frame):
@@ -111,7 +160,9 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path, frame):
 
 def test_olist():
     result = audit(olist(categorical=["origin", "lead_type"]))
-    negative, leak, gap = map(str, result.findings)
+    negative, leak, gap, window = map(str, result.findings)
     assert "1 row with a conversion before the click" in negative
     assert "'lead_type' leaks" in leak
     assert "no conversion from 2017-06-14 to 2017-12-04" in gap
+    assert "34% of the conversions seen came later" in window
+    assert "does not distort" not in result.verdict()

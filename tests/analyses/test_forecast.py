@@ -1,14 +1,10 @@
 import json
 
-import numpy as np
 import pandas as pd
 import pytest
 
 import defcvr
-from defcvr.analyses.outlook import Outlook
 from defcvr.cli.main import main
-from defcvr.data.curve import estimate_curve
-from defcvr.data.table import Clock, Table
 from user_samples import COLUMNS, arguments, exported
 
 CUTOFF = "2024-02-10"
@@ -58,10 +54,20 @@ def test_the_command_agrees_and_keeps_names_as_text(tmp_path, capsys):
     assert "&lt;script&gt;" in page
 
 
-def test_weights_scale_the_totals(daily):
-    doubled = defcvr.forecast(exported().assign(w=2), weight="w", **QUICK).total
-    for name in ("observed", "expected", "lower", "upper"):
-        assert doubled[name] == pytest.approx(2 * daily.total[name], abs=2.5)
+def test_a_row_of_weight_two_is_two_rows():
+    clicks = exported()
+    weighted = defcvr.forecast(clicks.assign(w=2), weight="w", **QUICK).total
+    repeated = defcvr.forecast(pd.concat([clicks, clicks]), **QUICK).total
+    for name in ("clicks", "observed", "actual"):
+        assert weighted[name] == repeated[name]
+    for name in ("expected", "lower", "upper"):
+        assert weighted[name] == pytest.approx(repeated[name], abs=0.03 * repeated["to_come"])
+
+
+def test_small_weights_only_scale_the_totals(daily):
+    halved = defcvr.forecast(exported().assign(w=0.5), weight="w", **QUICK).total
+    for name in ("clicks", "observed", "expected", "lower", "upper"):
+        assert halved[name] == pytest.approx(daily.total[name] / 2, abs=1)
 
 
 @pytest.mark.parametrize("method", ["logreg", "logreg_dfm"])
@@ -75,34 +81,3 @@ def test_a_log_with_no_open_click_is_final(tmp_path):
     result = defcvr.forecast(exported(follow_up=20), **QUICK | {"as_of": "2024-04-01"})
     assert result.total["lower"] == result.total["upper"] == result.total["observed"]
     assert "final" in result.write(tmp_path).read_text(encoding="utf-8")
-
-
-def covered(random, click_spread, conversion_spread):
-    """Whether the intervals of the total and of the latest days hold, on 40 days of clicks."""
-    day = np.repeat(np.arange(40), 600)
-    elapsed, delay = 40.0 - day, random.geometric(0.25, len(day)) - 1.0
-    arrival = np.minimum(day + delay, 99).astype(int)
-    effect = (
-        random.normal(0, click_spread, 40)[day] + random.normal(0, conversion_spread, 100)[arrival]
-    )
-    label = (random.random(len(day)) < 0.2 * (1 + effect)) & (delay <= 10)
-    seen = label & (delay < elapsed)
-    clicks = Table(np.zeros((len(day), 1), np.int32), seen, np.where(seen, delay, np.nan), elapsed)
-    curve = estimate_curve(clicks.delay, elapsed, Clock(10, 1))
-    cvr, arrived = np.full(len(day), curve.rate(clicks)), curve.arrived(elapsed)
-    outlook = Outlook(clicks, curve, cvr, arrived)
-    held = []
-    for group in (0 * day, day):
-        (lower, upper), came = outlook.bounds(group, False), np.bincount(group, label & ~seen)
-        held.append(((lower <= came) & (came <= upper))[-5:].mean())
-    return held
-
-
-@pytest.mark.parametrize("spreads", [(0, 0), (0.3, 0), (0, 0.3)])
-def test_intervals_cover_also_when_days_differ(spreads, monkeypatch):
-    monkeypatch.setattr("defcvr.analyses.outlook._REPEATS", 15)
-    monkeypatch.setattr("defcvr.analyses.levels._WALKS", [0, 0.015])
-    random = np.random.default_rng(0)
-    total, days = np.mean([covered(random, *spreads) for _ in range(120)], 0)
-    assert 0.8 < total < 0.97
-    assert 0.85 < days < 0.95

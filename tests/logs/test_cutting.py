@@ -117,7 +117,7 @@ def test_a_conversion_before_its_click(tmp_path):
         ({"as_of": "2023-01-01"}, "No click lies before the cut-off"),
         ({"as_of": "yesterday"}, "not a point in time"),
         ({"as_of": "2024-03-10T00:00Z"}, "dataset.timezone"),
-        ({"as_of": "2024-03-10", "observed_until": "2024-03-05"}, "after the end of observation"),
+        ({"observed_until": "2023-01-01"}, "No click lies before the cut-off"),
         ({"where": {"campaign": "Zurich"}}, "Did you mean 'Zürich'"),
         ({"propensity": "price"}, r"4 rows whose propensity in 'price' is not in \(0, 1\]"),
         ({"weight": "price"}, r"empty or negative weight in 'price' \(row 4\)"),

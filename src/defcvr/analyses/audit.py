@@ -7,13 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from defcvr.analyses import audit_checks as checks
-from defcvr.analyses.audit_checks import Arrivals, Finding
-from defcvr.data.curve import DelayCurve, estimate_curve
+from defcvr.analyses.arrivals import Arrivals
+from defcvr.analyses.audit_checks import Finding
+from defcvr.analyses.open_clicks import OpenClicks
+from defcvr.data.curve import DelayCurve
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
 from defcvr.data.logs.axis import DAY, Axis, in_words
-from defcvr.data.logs.cut import counted
+from defcvr.data.logs.cut import Cut, counted
 from defcvr.data.logs.views import numbered
+from defcvr.data.table import Flags, Floats, sums
 from defcvr.experiments.inputs import inputs_of
 from defcvr.files import write_json
 from defcvr.folders import replacing
@@ -28,7 +31,8 @@ class Audit:
         figures: Flat, as in `metrics.json`; docs/audit.md lists them.
         curve: None if there is no conversion, like `arrivals`.
         by_day: A row per click day: `date`, `day` (on `axis`), `clicks`, `conversions`, `arrived`
-            (the share of conversions that should have been seen), `raw_cvr` and `corrected_cvr`.
+            (the share of conversions that should have been seen), `raw_cvr`, and `corrected_cvr`
+            with its bounds `corrected_lower` and `corrected_upper`.
         notes: Sentences on what was read and what was set aside.
     """
 
@@ -42,23 +46,27 @@ class Audit:
     inputs: tuple[Path, ...] = ()
 
     def verdict(self) -> str:
-        """The raw against the corrected rate, in one sentence."""
+        """The raw against the corrected rate, in a sentence or two."""
         raw, corrected = self.figures["raw_cvr"], self.figures.get("corrected_cvr")
         if not corrected:
             return "No conversion was seen within the window."
+        late = f"{self.figures['late_share']:.0%} of the conversions seen came after the window"
+        cut_off = any(finding.kind == "short_window" for finding in self.findings)
         if (short := 1 - raw / corrected) < 0.005:
+            if cut_off:
+                return f"The conversion rate within the window is {_percent(raw)}, but {late}."
             return f"The conversion rate is {_percent(raw)}; the delay does not distort it."
         return (
             f"The raw conversion rate is {_percent(raw)}, and {_percent(corrected)} once corrected "
             f"for the delay: ignoring the delay puts it {short:.0%} too low."
-        )
+        ) + f" Besides, {late}." * cut_off
 
     def sentences(self) -> list[str]:
         """The other figures, in words."""
         figures, dates = self.figures, self.by_day["date"]
         lines = [
-            f"{counted(int(figures['clicks']), 'click')} from {dates[0]} to {dates[-1]}, with "
-            f"{counted(int(figures['conversions']), 'conversion')} so far. "
+            f"{counted(round(figures['clicks']), 'click')} from {dates[0]} to {dates[-1]}, with "
+            f"{counted(round(figures['conversions']), 'conversion')} so far. "
             f"{figures['immature_share']:.0%} of the clicks are younger than the window."
         ]
         if self.curve:
@@ -107,60 +115,78 @@ def audit(source: Source) -> Audit:
     """Measures and checks the clicks before the cut-off. Impossible rows are reported, not used."""
     source = ClickSource.required(source, "An audit")
     cut = source.cut(strict=False)
-    layout, converted = cut.log.layout, ~np.isnan(cut.delay)
-    given = cut.column(layout.weight, cut.train)
-    weight = np.ones(len(converted)) if given is None else given.astype(np.float64)
-    curve = arrivals = None
-    arrived: np.ndarray = np.ones(len(converted))
-    if (seen := float(weight[converted].sum())) > 0:
-        curve = estimate_curve(cut.delay, cut.elapsed, cut.clock, given)
-        arrivals, arrived = Arrivals.of(cut, curve), curve.arrived(cut.elapsed)
-
+    converted, clicks = ~np.isnan(cut.delay), OpenClicks.featureless(cut)
+    weight = np.ones(len(converted), int) if cut.weight is None else cut.weight.astype(float)
+    cohorts = clicks.cohorts if clicks else None
+    curve = cohorts.clicks.curve if cohorts else None
+    total, seen = weight.sum().item(), weight[converted].sum().item()
     figures = {
-        "clicks": len(converted),
-        "conversions": int(converted.sum()),
-        "immature_share": float((cut.elapsed < cut.clock.maturity).mean()),
+        "clicks": total,
+        "conversions": seen,
+        "immature_share": float(weight @ (cut.elapsed < cut.clock.maturity) / total),
         "window_days": cut.clock.window,
-        "raw_cvr": seen and seen / float(weight.sum()),
+        "late_share": checks.late_share(cut),
+        "raw_cvr": seen / total,
     } | {f"data/{name}": count for name, count in cut.counts.items()}
-    if curve:
-        figures |= {
-            "corrected_cvr": min(seen / float((weight * arrived).sum()), 1.0),
-            "conversions_to_come": float(converted.sum() * (1 / arrived.mean() - 1)),
-            "delay/median_days": float(curve.quantile(0.5)),
-            "delay/p90_days": float(curve.quantile(0.9)),
-            "delay/follow_up_days": curve.follow_up,
-        }
-        if (propensity := cut.column(layout.propensity, cut.train)) is not None:
-            inverse = weight / propensity
-            figures |= {
-                "population_cvr": float(inverse[converted].sum() / (inverse * arrived).sum()),
-                "propensity/min": float(propensity.min()),
-                "propensity/effective_share": checks.effective_share(propensity),
-            }
-
-    days, day = numbered(cut.click_times(cut.train) // DAY)
-    total, hits, exposure = (np.bincount(day, weight * part) for part in (1, converted, arrived))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        by_day = pa.table(
-            {
-                "date": [cut.log.axis.spell(number * DAY) for number in days.tolist()],
-                "day": days,
-                "clicks": np.bincount(day),
-                "conversions": np.bincount(day[converted], minlength=len(days)),
-                "arrived": exposure / total,
-                "raw_cvr": hits / total,
-                "corrected_cvr": np.minimum(hits / exposure, 1),
-            }
-        )
-    findings = (
-        *checks.impossible_rows(cut),
-        *checks.leaks(cut),
-        *checks.stray_times(cut),
-        *(checks.tracking_gaps(cut, arrivals) if arrivals else ()),
-        *checks.follow_up(cut, curve),
-        *checks.overlap(cut),
-    )
+    if clicks:
+        figures |= _corrected(clicks, weight, converted)
+    findings = checks.findings(cut, cohorts)
     figures["findings"] = len(findings)
-    notes = tuple(source.notes(cut))
-    return Audit(figures, curve, by_day, arrivals, findings, notes, cut.log.axis, inputs_of(source))
+    return Audit(
+        figures,
+        curve,
+        _by_day(cut, clicks, weight, converted),
+        Arrivals.of(cut, cohorts) if cohorts else None,
+        findings,
+        tuple(source.notes(cut)),
+        cut.log.axis,
+        inputs_of(source),
+    )
+
+
+def _corrected(clicks: OpenClicks, weight: Floats, converted: Flags) -> dict[str, float]:
+    cut, curve, to_come = clicks.cut, clicks.cohorts.clicks.curve, clicks.to_come()
+    final = weight * converted + to_come
+    figures = {
+        "corrected_cvr": float(final.sum() / weight.sum()),
+        "conversions_to_come": float(to_come.sum()),
+        "delay/median_days": float(curve.quantile(0.5)),
+        "delay/p90_days": float(curve.quantile(0.9)),
+        "delay/follow_up_days": curve.follow_up,
+    }
+    if (propensity := cut.column(cut.log.layout.propensity, cut.train)) is not None:
+        figures |= {
+            "population_cvr": float((final / propensity).sum() / (weight / propensity).sum()),
+            "propensity/min": float(propensity.min()),
+            "propensity/effective_share": checks.effective_share(propensity),
+        }
+    return figures
+
+
+def _by_day(cut: Cut, clicks: OpenClicks | None, weight: Floats, converted: Flags) -> pa.Table:
+    days, day = numbered(cut.click_times(cut.train) // DAY)
+    total, seen = (np.bincount(day, weight * x).astype(weight.dtype) for x in (1, converted))
+    arrived, final = total, dict.fromkeys(("expected", "lower", "upper"), seen)
+    if clicks:
+        arrived = sums(day, weight * clicks.cohorts.clicks.curve.arrived(cut.elapsed))
+        final = clicks.totals(day, len(days))[0]
+    shares = {
+        "arrived": arrived,
+        "raw_cvr": seen,
+        "corrected_cvr": final["expected"],
+        "corrected_lower": final["lower"],
+        "corrected_upper": final["upper"],
+    }
+    dates = [cut.log.axis.spell(number * DAY) for number in days.tolist()]
+    return pa.table(
+        {"date": dates, "day": days, "clicks": total, "conversions": seen}
+        | {name: part / np.where(total > 0, total, np.nan) for name, part in shares.items()}
+    )
+
+
+def training_warnings(source: Source) -> tuple[str, ...]:
+    """The findings that bear on a model of this source; none for ratings."""
+    if not isinstance(source, ClickSource):
+        return ()
+    clicks = OpenClicks.featureless(cut := source.cut())
+    return checks.warnings(cut, clicks.cohorts if clicks else None)

@@ -6,19 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from defcvr.analyses.arrivals import EVIDENCE, Arrivals
+from defcvr.cohorts import CohortModel
 from defcvr.data.curve import DelayCurve
-from defcvr.data.logs.axis import DAY, HOUR, NEVER, in_words
+from defcvr.data.logs.axis import DAY, NEVER, in_words
 from defcvr.data.logs.cut import Cut, counted
 from defcvr.data.logs.parsed import factorize
-from defcvr.data.table import Flags, Floats, Index
+from defcvr.data.table import Flags, Floats
 
 _FEW_CONVERSIONS = 30
 _UNSEEN_SHARE = 0.1
 """The share of conversions that may rest on the extrapolated tail of the delay curve."""
-_OUTAGE_LEVEL = 0.02
-"""The share of conversions that is supposed to get through while tracking is down."""
-_EVIDENCE = 15.0
-"""The log-likelihood ratio that a finding needs: chance gives it about once in 3 million tries."""
+_LATE_SHARE = 0.2
+"""The share of the conversions that may come after the window."""
+_SURGE = 1.5
+"""How many times the usual conversions make a surge."""
 _MOST_GAPS = 5
 _LEAK_PURITY = 0.95
 _EFFECTIVE_SHARE = 0.2
@@ -31,7 +33,7 @@ class Finding:
 
     Attributes:
         kind: `impossible_rows`, `keys`, `stray_times`, `few_conversions`, `tracking_gap`,
-            `short_follow_up`, `leak` or `poor_overlap`.
+            `surge`, `short_follow_up`, `short_window`, `leak` or `poor_overlap`.
     """
 
     kind: str
@@ -42,51 +44,26 @@ class Finding:
         return f"{self.problem} {self.remedy}"
 
 
-@dataclass(frozen=True)
-class Arrivals:
-    """Conversions per calendar day from day `first`: recorded, and expected at a steady rate."""
+def findings(cut: Cut, cohorts: CohortModel | None) -> tuple[Finding, ...]:
+    """All of them. `cohorts` is None if the log has no conversion."""
+    curve = cohorts.clicks.curve if cohorts else None
+    return (
+        *impossible_rows(cut),
+        *leaks(cut),
+        *stray_times(cut),
+        *late_feed(cut),
+        *(tracking_gaps(cut, Arrivals.of(cut, cohorts)) if cohorts else ()),
+        *(surges(cut, cohorts) if cohorts else ()),
+        *follow_up(cut, curve),
+        *short_window(cut),
+        *overlap(cut),
+    )
 
-    first: int
-    recorded: Index
-    expected: Floats
 
-    @classmethod
-    def of(cls, cut: Cut, curve: DelayCurve) -> "Arrivals":
-        clicks, step = cut.click_times(cut.train), max(cut.tick, HOUR)
-        conversions = cut.conversion_times(cut.train)
-        first = int(clicks.min()) // DAY
-        end = min(cut.wall(cut.cutoff), max(int(clicks.max()) + cut.window, conversions.max()) + 1)
-        steps = -((first * DAY - end) // step)
-        clicked = np.bincount((clicks - first * DAY) // step, minlength=steps)
-        chances = np.diff(curve.arrived(np.arange(steps + 1) * (step / DAY)))
-        size = 1 << (2 * len(clicked)).bit_length()
-        due = np.fft.irfft(np.fft.rfft(clicked, size) * np.fft.rfft(chances, size))[:steps]
-        due[-1] *= (end - first * DAY) / step - (steps - 1)
-        expected = np.bincount(np.arange(steps) * step // DAY, np.maximum(due, 0)).astype(float)
-        expected *= (~np.isnan(cut.delay)).sum() / max(expected.sum(), 1e-9)
-        days = np.clip(conversions // DAY - first, 0, len(expected) - 1)
-        recorded = np.bincount(days, minlength=len(expected))
-        if len(expected) >= 21:  # A business that closes at weekends has no gap there.
-            weekday = np.arange(len(expected)) % 7
-            shares = [np.bincount(weekday, n) / max(n.sum(), 1e-9) for n in (recorded, expected)]
-            expected *= np.minimum(shares[0] / np.maximum(shares[1], 1e-9), 7)[weekday]
-        return cls(first, recorded, expected)
-
-    def gaps(self) -> list[range]:
-        """The runs of days that an outage explains far better than chance, in time order."""
-        scores = (1 - _OUTAGE_LEVEL) * self.expected + math.log(_OUTAGE_LEVEL) * self.recorded
-        # A busy day ends a run however much evidence came before it; a stray conversion does not.
-        busy = (scores < 0) & (self.recorded > 2)
-        runs, start, total, best, stop = [], 0, 0.0, 0.0, 0
-        for day, score in enumerate([*np.where(busy, -np.inf, scores).tolist(), -math.inf]):
-            total += score
-            if total > best:
-                best, stop = total, day + 1
-            if total <= 0 or total < best - _EVIDENCE:
-                if best > _EVIDENCE:
-                    runs.append(range(start, stop))
-                start, total, best = day + 1, 0.0, 0.0
-        return runs
+def warnings(cut: Cut, cohorts: CohortModel | None) -> tuple[str, ...]:
+    """The findings that bear on a model or a forecast, apart from those that the cut describes."""
+    described = {*impossible_rows(cut), *late_feed(cut)}
+    return tuple(str(finding) for finding in findings(cut, cohorts) if finding not in described)
 
 
 def impossible_rows(cut: Cut) -> Iterator[Finding]:
@@ -107,19 +84,77 @@ def impossible_rows(cut: Cut) -> Iterator[Finding]:
 
 
 def stray_times(cut: Cut) -> Iterator[Finding]:
-    """Placeholders such as 1970-01-01, and typing errors that would set the default cut-off."""
-    days = np.concatenate([cut.click_times(cut.train), cut.conversion_times(cut.train)]) // DAY
+    """Placeholders such as 1970-01-01, and typing errors such as 2099."""
+    days = cut.click_times(cut.train) // DAY
     counts = np.bincount(days - days.min())
     low, high = np.searchsorted(np.cumsum(counts), np.array([0.01, 0.99]) * len(days))
     margin = max(2 * (high - low), 2 * cut.window // DAY, 90)
-    used = np.flatnonzero(counts)
-    stray = used[(used < low - margin) | (used > high + margin)]
-    if len(stray):
+    if early := int(counts[: max(low - margin, 0)].sum()):
         yield Finding(
             "stray_times",
-            f"The log has {counted(int(counts[stray].sum()), 'time')} far from all the others, "
-            f"such as {cut.log.axis.spell(int(days.min() + stray[-1]) * DAY)}.",
-            "Mend them, or set dataset.as_of: by default the latest time is the cut-off.",
+            f"The log has {counted(early, 'click')} long before all the others, such as "
+            f"{cut.log.axis.spell(int(days.min()) * DAY)}.",
+            "Mend them, or leave them out with "
+            f"dataset.train_period={cut.wall(cut.observed) // DAY - days.min() - low + margin}d.",
+        )
+    if len(cut.strays):
+        yield Finding(
+            "stray_times",
+            f"The log has {counted(len(cut.strays), 'time')} long after all the others, such as "
+            f"{cut.spell(int(cut.strays.max()))}.",
+            "They are set aside. Mend them if they stand for real clicks or conversions.",
+        )
+
+
+def late_feed(cut: Cut) -> Iterator[Finding]:
+    if cut.silence and cut.silence.due > EVIDENCE:
+        yield Finding(
+            "tracking_gap",
+            f"Conversions stop at {cut.spell(cut.observed)}, "
+            f"{in_words(cut.cutoff - cut.observed)} before the cut-off, though about "
+            f"{cut.silence.due:,.0f} more were due.",
+            "Observation is taken to end there. Export the conversions again for fresher results.",
+        )
+
+
+def surges(cut: Cut, cohorts: CohortModel) -> Iterator[Finding]:
+    end, half_day = cut.wall(cut.observed), DAY // 2
+    for shock in cohorts.common.shocks():
+        if shock.count > _SURGE * shock.usual:
+            first, last = end - round(shock.start * DAY), end - round(shock.stop * DAY)
+            days = range(
+                (first + half_day) // DAY, max(last - half_day, first + half_day) // DAY + 1
+            )
+            yield Finding(
+                "surge",
+                f"A surge {_when(cut, days)}: {shock.count / shock.usual:.1f} times the usual "
+                "conversions, from old clicks as well as new.",
+                "It may be a sale or a backlog. method=auto and forecasts do not take it for a "
+                "higher rate; other methods do.",
+            )
+
+
+def _when(cut: Cut, days: range) -> str:
+    first, last = (cut.log.axis.spell(day * DAY) for day in (days[0], days[-1]))
+    return f"from {first} to {last}" if len(days) > 1 else f"on {first}"
+
+
+def late_share(cut: Cut) -> float:
+    """Of the conversions seen, those after the window."""
+    rows, delays = cut.seen_delays()
+    weight = np.ones(len(rows)) if cut.weight is None else cut.weight[rows]
+    return float(weight @ (delays > cut.window) / max(weight.sum(), 1e-300))
+
+
+def short_window(cut: Cut) -> Iterator[Finding]:
+    delays = cut.seen_delays()[1]
+    if (share := late_share(cut)) > _LATE_SHARE and len(delays) >= _FEW_CONVERSIONS:
+        yield Finding(
+            "short_window",
+            f"The window of {in_words(cut.window)} cuts off much of the delay: {share:.0%} of the "
+            "conversions seen came later, and are not counted.",
+            f"If they should be, dataset.window={math.ceil(np.quantile(delays, 0.95) / DAY)}d "
+            "holds 95% of them.",
         )
 
 
@@ -152,8 +187,20 @@ def follow_up(cut: Cut, curve: DelayCurve | None) -> Iterator[Finding]:
 
 def tracking_gaps(cut: Cut, arrivals: Arrivals) -> Iterator[Finding]:
     def when(days: range) -> str:
-        first, last = (cut.log.axis.spell((arrivals.first + d) * DAY) for d in (days[0], days[-1]))
-        return f"from {first} to {last}" if len(days) > 1 else f"on {first}"
+        return _when(cut, range(arrivals.first + days.start, arrivals.first + days.stop))
+
+    def remedy(gap: range) -> str:
+        """Clicks up to the gap's end lost conversions in it; nothing before its start did."""
+        start = cut.log.axis.setting((arrivals.first + gap.start) * DAY)
+        before, after = arrivals.recorded[: gap.start].sum(), arrivals.recorded[gap.stop :].sum()
+        if gap.stop == len(arrivals.recorded):
+            return f"If the conversions are behind, set dataset.observed_until={start}."
+        days = cut.wall(cut.observed) // DAY - arrivals.first - gap.stop
+        setting = f"train_period={days}d" if after > before and days > 0 else f"as_of={start}"
+        return (
+            "Unless business was closed, clicks from that time wrongly look unconverted. "
+            f"method=auto allows for that; for other methods, set dataset.{setting}."
+        )
 
     gaps = arrivals.gaps()
     worst = sorted(gaps, key=lambda gap: -arrivals.expected[gap].sum())[:_MOST_GAPS]
@@ -164,13 +211,12 @@ def tracking_gaps(cut: Cut, arrivals: Arrivals) -> Iterator[Finding]:
         silent = gap[bounds[longest] + 1 : bounds[longest + 1]]
         parts = [f"no conversion {when(silent)}"] if silent else []
         if recorded.any():
-            parts.append(f"only {counted(int(recorded.sum()), 'conversion')} {when(gap)}")
+            parts.append(f"only {counted(round(recorded.sum()), 'conversion')} {when(gap)}")
         yield Finding(
             "tracking_gap",
             f"A gap in conversion tracking: {', and '.join(parts)}, where the clicks lead one to "
             f"expect about {arrivals.expected[gap].sum():,.0f}.",
-            "Unless business was closed, clicks from that time wrongly look unconverted: leave "
-            "them out, for example with dataset.train_period.",
+            remedy(gap),
         )
     if len(gaps) > len(worst):
         yield Finding(
@@ -222,7 +268,7 @@ def _only_converted(rows: Flags, converted: Flags) -> bool:
     evidence = hits * math.log(purity / rate)
     if hits < count:
         evidence += (count - hits) * math.log((1 - purity) / (1 - rate))
-    return bool(evidence > _EVIDENCE)
+    return bool(evidence > EVIDENCE)
 
 
 def effective_share(propensity: Floats) -> float:
@@ -244,7 +290,7 @@ def overlap(cut: Cut) -> Iterator[Finding]:
             "Clip the propensities, or use a self-normalised or doubly robust correction.",
         )
     below = np.count_nonzero(unclicked < clicked.min()) / (len(clicked) + len(unclicked))
-    if below > _UNCOVERED_SHARE and below * len(clicked) > _EVIDENCE:
+    if below > _UNCOVERED_SHARE and below * len(clicked) > EVIDENCE:
         yield Finding(
             "poor_overlap",
             f"Poor propensity overlap: {below:.0%} of the displays have a lower '{name}' than any "

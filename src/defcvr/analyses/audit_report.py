@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from defcvr.analyses.audit_checks import Arrivals
+from defcvr.analyses.arrivals import Arrivals
 from defcvr.data.logs.axis import DAY, Axis
 from defcvr.reports import plots
 from defcvr.reports.page import Page
@@ -30,8 +30,8 @@ def page(audit: "Audit") -> Page:
         report.callout(str(finding), warning=True)
     if not audit.findings:
         report.paragraph(
-            "None: no impossible rows, gaps in tracking, leaking features, short follow-up or poor "
-            "propensity overlap."
+            "None: no impossible rows, stray times, gaps in tracking, surges, leaking features, "
+            "short follow-up, short window or poor propensity overlap."
         )
     if audit.curve and audit.arrivals:
         report.heading("Conversion rate by click date")
@@ -39,8 +39,8 @@ def page(audit: "Audit") -> Page:
         report.figure(
             figure,
             "Recent clicks have had little time to convert, so their raw rate falls. The corrected "
-            "rate divides by the share of conversions that should have arrived; the band is its "
-            f"90% interval.{_pooled(width)}",
+            "rate adds the conversions that are still to come; the band is its 90% "
+            f"interval.{_pooled(width)}",
         )
         report.table(_recent_days(audit))
         report.heading("Delay")
@@ -78,25 +78,20 @@ def _date_axis(axes: Axes, axis: Axis) -> None:
 
 
 def _rate_plot(audit: "Audit") -> tuple[Figure, int]:
-    days, clicks, conversions, arrived, raw = (
-        np.nan_to_num(np.asarray(audit.by_day[name]))
-        for name in ("day", "clicks", "conversions", "arrived", "raw_cvr")
-    )
+    days, clicks = (np.asarray(audit.by_day[name]) for name in ("day", "clicks"))
     period, width = _periods(days)
     middle = np.bincount(period, days) / np.bincount(period)
-    hits, seen = np.bincount(period, clicks * raw), np.bincount(period, conversions)
-    exposure = np.maximum(np.bincount(period, clicks * arrived), 1e-9)
-    corrected = np.minimum(hits / exposure, 1)
-    # The square root of a Poisson count has a standard deviation of about 1/2.
-    bounds = np.maximum(np.sqrt(seen + 0.375) + 1.645 * np.array([[-0.5], [0.5]]), 0) ** 2
-    bounds *= np.where(seen > 0, hits / np.maximum(seen, 1), 1) / exposure
-
+    raw, corrected, lower, upper = (
+        np.bincount(period, clicks * np.nan_to_num(np.asarray(audit.by_day[name])))
+        / np.maximum(np.bincount(period, clicks), 1e-300)
+        for name in ("raw_cvr", "corrected_cvr", "corrected_lower", "corrected_upper")
+    )
     names = ("Raw", "Corrected for the delay")
     figure, [axes] = plots.panels(size=_WIDE, top=0.1, legend=names)
-    axes.fill_between(middle, *bounds, color=plots.COLOURS[0], alpha=0.15, linewidth=0)
+    axes.fill_between(middle, lower, upper, color=plots.COLOURS[0], alpha=0.15, linewidth=0)
     lines = [
         axes.plot(middle, rate, ".-", color=plots.COLOURS[index], linewidth=1.4, markersize=5)
-        for index, rate in ((1, hits / np.bincount(period, clicks)), (0, corrected))
+        for index, rate in ((1, raw), (0, corrected))
     ]
     highest = max(1.3 * np.quantile(corrected, 0.95), 1.5 * audit.figures["corrected_cvr"])
     axes.set_ylim(0, min(highest, 1.02))
@@ -144,5 +139,11 @@ def _recent_days(audit: "Audit") -> ReportTable:
         list(columns.values()),
         [list(row.values()) for row in rows],
         caption="The latest click dates",
-        formats={"Share arrived": ".0%", "Raw rate": ".2%", "Corrected rate": ".2%"},
+        formats={
+            "Clicks": ",.0f",
+            "Conversions": ",.0f",
+            "Share arrived": ".0%",
+            "Raw rate": ".2%",
+            "Corrected rate": ".2%",
+        },
     )

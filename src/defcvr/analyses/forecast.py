@@ -7,29 +7,26 @@ import numpy as np
 import pyarrow as pa
 
 from defcvr.analyses import forecast_report
-from defcvr.analyses.audit_checks import follow_up
-from defcvr.analyses.outlook import LEVEL, Outlook, sums
+from defcvr.analyses.audit_checks import warnings
+from defcvr.analyses.open_clicks import OpenClicks
 from defcvr.analyses.output import write_table
 from defcvr.analyses.training import Config, train
-from defcvr.data.curve import estimate_curve
+from defcvr.cohorts import COVERAGE
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
 from defcvr.data.logs.streams import giving_way
 from defcvr.data.logs.views import numbered
-from defcvr.data.table import Floats, Table
+from defcvr.data.table import Floats, sums
 from defcvr.experiments.inputs import inputs_of
 from defcvr.files import write_json
 from defcvr.folders import replacing
 from defcvr.model import Model
 from defcvr.reports.escape import one_line
 
-_SAMPLE = 2000
-"""Clicks that stand for all in the model's average pace."""
-
 
 @dataclass(frozen=True, repr=False)
 class Forecast:
-    """Totals of conversions within the window. They use `dataset.weight` if there is one.
+    """Totals of conversions within the window. A row counts as `dataset.weight` clicks.
 
     Attributes:
         table: A row per group: its label, `clicks`, `observed`, `expected`, `lower` and `upper`.
@@ -56,7 +53,7 @@ class Forecast:
             return f"No click is still open, so the {seen} conversions so far are final."
         return (
             f"{seen} conversions so far, and about {due} still to come: {expected} in all "
-            f"({LEVEL:.0%} interval {lower} to {upper})."
+            f"({COVERAGE:.0%} interval {lower} to {upper})."
         )
 
     def hindsight(self) -> list[str]:
@@ -97,54 +94,24 @@ def forecast(source: Source, config: Config, by: str | None = None) -> Forecast:
 
 def forecast_with(model: Model, source: ClickSource, by: str | None = None) -> Forecast:
     """`model` must have been trained on `source`."""
-    clicks, cut, groups = source.clicks(), source.cut(), source.groups(by)
+    cut, groups = source.cut(), source.groups(by)
     used, group = numbered(groups.store)
-    outlook = _outlook(model, clicks)
-    weight = outlook.weight
-
-    def totals(group: np.ndarray, own_rates: bool) -> dict[str, np.ndarray]:
-        observed = sums(group, weight * clicks.converted)
-        lower, upper = outlook.bounds(group, own_rates)
-        return {
-            "clicks": np.bincount(group),
-            "observed": observed.astype(np.int64) if clicks.weight is None else observed,
-            "expected": observed + sums(group, weight * outlook.pending),
-            "lower": observed + lower,
-            "upper": observed + upper,
-        }
-
-    columns = totals(group, own_rates=by is not None and len(used) > 1)
+    names = [field.name for field in model.encoder.inputs]
+    segments = (
+        None if by is None else names.index(by) if by in cut.log.layout.categorical else group
+    )
+    clicks = OpenClicks.of(source.clicks(), cut, source.earlier(), model.row_model(), segments)
+    columns, total = clicks.totals(group, len(used))
     [name] = giving_way([by or "date"], columns)
     table = pa.table({name: pa.array(groups.labels).take(used), **columns})
-    total = {key: value.item() for key, value in totals(0 * group, own_rates=False).items()}
     total["to_come"] = total["expected"] - total["observed"]
     actual: Floats = np.full(len(used), np.nan)
     if cut.end > cut.cutoff:
         final = np.where(cut.settled(cut.train), cut.labels(cut.train), np.nan)
-        actual = sums(group, weight * final)
+        actual = sums(group, final if cut.weight is None else final * cut.weight)
         if not np.isnan(actual).any():
             total["actual"] = float(actual.sum())
     notes = (*source.notes(cut), f"Method: {model.about['method']}.")
-    warnings = tuple(map(str, follow_up(cut, outlook.curve)))
-    return Forecast(table, total, actual, by, warnings, notes, inputs_of(source))
-
-
-def _outlook(model: Model, clicks: Table) -> Outlook:
-    """The model says how clicks differ; the log's own curve sets the pace of all of them together.
-
-    Regularisation and a distribution of the wrong shape would otherwise bias every sum alike.
-    """
-    codes, elapsed, clock = clicks.codes(), clicks.elapsed, model.curve.clock
-    curve = estimate_curve(clicks.delay, elapsed, clock, clicks.weight)
-    cvr, arrived = model.cvr(codes, elapsed), np.ones(len(clicks))
-    sample = np.random.default_rng(0).integers(len(clicks), size=_SAMPLE)
-    due = cvr[sample] * (1 if clicks.weight is None else clicks.weight[sample])
-    shares = model.arrived(
-        np.tile(codes[sample], (len(curve.times), 1)), np.repeat(curve.times, _SAMPLE)
+    return Forecast(
+        table, total, actual, by, warnings(cut, clicks.cohorts), notes, inputs_of(source)
     )
-    pace = shares.reshape(-1, _SAMPLE) @ due / due.sum()
-    young = np.flatnonzero(elapsed < clock.maturity)
-    for rows in np.array_split(young, len(young) // 2**20 + 1):
-        equivalent = np.interp(curve.arrived(elapsed[rows]), pace, curve.times)
-        arrived[rows] = model.arrived(codes[rows], equivalent)
-    return Outlook(clicks, curve, cvr, arrived)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from defcvr.analyses.outlook import LEVEL
+from defcvr.cohorts import COVERAGE
 from defcvr.reports import plots
 from defcvr.reports.escape import plot_label
 from defcvr.reports.page import Page
@@ -27,7 +27,7 @@ def page(forecast: "Forecast") -> Page:
     report.heading(f"By {forecast.by or 'click date'}")
     report.figure(
         _plot(forecast),
-        f"Conversions within the window. The whiskers are {LEVEL:.0%} intervals of each total.",
+        f"Conversions within the window. The whiskers are {COVERAGE:.0%} intervals of each total.",
     )
     report.table(groups(forecast, _MOST_ROWS))
     report.heading("What was read")

@@ -26,7 +26,7 @@ class Backbone(nn.Module, ABC):
         factors: The embeddings, if it has any; ESMM shares them with its click head.
         side_features: Whether it takes the side features of ratings.
         lr: The default learning rate on small data.
-        precision: The default weight decay is this over the number of rows, which amounts to a
+        precision: The default weight decay is this over the number of clicks, which amounts to a
             normal prior of variance `1 / precision` on each bias.
         factor_penalty: The default for the setting of that name.
     """
@@ -63,15 +63,18 @@ class Backbone(nn.Module, ABC):
         return min(max(round(12 / rows**0.5, 3), 0.012), cls.lr), cls.factor_penalty
 
     @classmethod
-    def complete(cls, trial: Trial, rows: int, sizes: Sequence[int]) -> Trial:
-        """The trial, with defaults for what it leaves open."""
-        decay = cls.precision / rows if trial.weight_decay is None else trial.weight_decay
+    def complete(
+        cls, trial: Trial, rows: int, sizes: Sequence[int], clicks: float | None = None
+    ) -> Trial:
+        """The trial, with defaults for what it leaves open. The rows stand for `clicks` clicks."""
+        clicks = clicks or rows
+        decay = cls.precision / clicks if trial.weight_decay is None else trial.weight_decay
         lr, factor_penalty = cls.usual(rows, sizes)
         defaults = {
             "lr": lr,
             "weight_decay": decay,
             "factor_penalty": factor_penalty,
-            "delay_weight_decay": _DELAY_PRECISION / rows,
+            "delay_weight_decay": _DELAY_PRECISION / clicks,
             "imputation_weight_decay": decay,
         }
         return replace(trial, **{k: v for k, v in defaults.items() if getattr(trial, k) is None})  # type: ignore[arg-type]

@@ -72,9 +72,13 @@ def train(config: DictConfig) -> float:
     job = replace(job, files=configs.files(config))
     if job.wandb:
         tracking.check(job.wandb)
+    from defcvr.analyses.audit import training_warnings
     from defcvr.experiments import running
 
-    for record, notes in running.run_jobs([job], _say):
+    def announce(source: Source, *notes: str) -> None:
+        _say(*notes, *(f"Warning: {warning}" for warning in training_warnings(source)))
+
+    for record, notes in running.run_jobs([job], announce):
         if record.error:
             raise DefcvrError(record.error)
         _say(*notes)

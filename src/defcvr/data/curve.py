@@ -11,6 +11,8 @@ from defcvr.data.table import Clock, Floats, Table
 from defcvr.errors import DefcvrError
 
 _KNOTS = 128
+_INSTANT = 1e-6
+"""In days: where the curve has its first knot if many delays are 0."""
 _ENOUGH = 30
 """Conversions that must have been followed up to a time before the curve is read off there."""
 
@@ -104,8 +106,9 @@ def _knots(delay: Floats, reach: float, resolution: float) -> Floats:
     """Times from 0 to `reach`: evenly spaced, and closer where conversions are many."""
     quantiles = np.quantile(delay, np.linspace(0, 1, min(_KNOTS, len(delay) // 10 + 2)))[1:]
     inner = np.concatenate([quantiles, np.linspace(0, reach, _KNOTS)])
+    inner[: len(quantiles)] = np.maximum(quantiles, _INSTANT)
     if resolution:
-        inner = np.round(inner / resolution) * resolution
+        inner = np.ceil(inner / resolution - 1e-3) * resolution
     inner = inner[(inner > 0) & (inner < reach - resolution / 2)]
     return np.concatenate([[0.0], np.unique(inner), [reach]])
 

@@ -54,6 +54,7 @@ class Dataset:
         validation: A random sample of the population with final labels if `unbiased_validation`;
             otherwise held-out rows of the same kind as `train`.
         eventual: The training rows' final labels, if known. Only the oracle may train on them.
+        earlier: A sample of the clicks before a short training period. They show the long delays.
         facts: Figures for `metrics.json`, such as `train/mislabel_ratio`.
         notes: Sentences for the user on what was read and what was set aside.
     """
@@ -68,6 +69,7 @@ class Dataset:
     eventual: Flags | None = None
     facts: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    earlier: Table | None = None
 
     @cached_property
     def curve(self) -> DelayCurve:

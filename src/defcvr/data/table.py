@@ -5,12 +5,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Codes = NDArray[np.int32]
 Floats = NDArray[np.floating]
 Flags = NDArray[np.bool_]
 Index = NDArray[np.integer]
+
+
+def sums(group: Index, values: ArrayLike | None, groups: int = 0) -> Floats:
+    """The sum of the values in each group, numbered from 0; with None, the count."""
+    return np.bincount(group, values, groups).astype(np.float64, copy=False)
 
 
 @dataclass(frozen=True)
@@ -39,8 +44,9 @@ class Table:
             read it through `codes`.
         converted: Whether a conversion has been seen.
         delay: From click to conversion; NaN where none has been seen.
-        elapsed: From click to cut-off, above 0; infinite where the label is known to be final.
-        weight: The user's row weights, if any.
+        elapsed: From click to the end of observation; infinite where the label is known to be
+            final. It is above 0 in rows to train on.
+        weight: How many clicks each row stands for; None for one each.
         propensity: The chance that the row was observed, if known.
         columns: Further values per row that a method's parts have prepared.
         rows: The positions in `store` of this table's rows; None for all.

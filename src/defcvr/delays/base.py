@@ -53,7 +53,3 @@ class Delay(nn.Module):
     def arrived(self, codes: Tensor, elapsed: Tensor) -> Tensor | None:
         """The chance that a conversion has come by `elapsed`, if the correction models it."""
         return None
-
-    def drift(self, elapsed: Tensor) -> Tensor | float:
-        """By how much the logit of a click made `elapsed` ago exceeded that of one made now."""
-        return 0.0

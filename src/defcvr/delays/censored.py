@@ -68,7 +68,7 @@ class Censored(Delay, ABC):
     def loss(self, logit: Tensor, batch: Batch) -> Tensor:
         outputs = self.outputs(batch.codes)
         evidence = self._log_evidence(outputs, batch.converted, batch.delay, batch.elapsed)
-        return censored_loss(logit + self.drift(batch.elapsed), evidence, batch.converted)
+        return censored_loss(logit, evidence, batch.converted)
 
     def arrived(self, codes: Tensor, elapsed: Tensor) -> Tensor:
         return self._arrived(self.outputs(codes), elapsed)

@@ -25,21 +25,14 @@ class Piecewise(_Flexible):
     The output multiplies the hazard of all bins alike. Bin edges are quantiles of the delay
     together with evenly spaced times. Past the log's follow-up, nothing tells a late conversion
     from none, so the bins there keep the exponential tail of the delay curve.
-
-    Args:
-        drift: Evenly spaced elapsed times, each paired with the logit's excess then over now.
     """
 
     edges: Tensor
-    trend: Tensor
     start: Tensor
     learned: Tensor
 
-    def __init__(
-        self, setup: Setup, *, bins: Count, features: bool, drift: list[list[float]] | None = None
-    ) -> None:
+    def __init__(self, setup: Setup, *, bins: Count, features: bool) -> None:
         super().__init__(setup, 1, features=features)
-        self.drifts = bool(drift)
         curve, tick = self.curve, self.clock.resolution
         reach = min(curve.follow_up, float(curve.quantile(0.999)))
         shares = np.linspace(0, 1, bins // 2, endpoint=False)
@@ -56,7 +49,6 @@ class Piecewise(_Flexible):
         cumulative = -np.log1p(-inside * curve.arrived(ends))
         hazard = np.diff(cumulative) / np.diff(ends) * self.unit
         buffers = {
-            "trend": np.transpose(drift or []),
             "edges": edges / self.unit,
             "start": np.log(np.maximum(hazard, 1e-3 * hazard.mean()))[:, None],
             "learned": (edges < reach)[:, None],
@@ -77,14 +69,6 @@ class Piecewise(_Flexible):
     def log_density(self, outputs: Tensor, time: Tensor) -> Tensor:
         log_hazard = self._log_hazard().index_select(0, self._bin(time)) + outputs.squeeze(1)
         return log_hazard + self.log_survival(outputs, time)
-
-    def drift(self, elapsed: Tensor) -> Tensor | float:
-        if not self.drifts:
-            return 0.0
-        times, excess = self.trend
-        place = ((elapsed - times[0]) / (times[1] - times[0])).clamp(0, len(times) - 1)
-        left = place.long().clamp(max=len(times) - 2)
-        return torch.lerp(excess[left], excess[left + 1], place - left)
 
     def _log_hazard(self) -> Tensor:
         return self.start + self.shift * self.learned

@@ -52,7 +52,8 @@ class _Loaded:
         return self.draw[1]
 
 
-load = _Loaded().data
+_loaded = _Loaded()
+load = _loaded.data
 
 
 def described(model: Model, experiment: Experiment, notes: Sequence[str]) -> Model:
@@ -72,7 +73,7 @@ def run_jobs(
     """Trains jobs of one experiment as one fit. Returns each one's record and notes.
 
     Args:
-        announce: Is given the notes on the data, before training starts.
+        announce: Is given the source and the notes on its data, before training starts.
     """
     experiment, trials = jobs[0].experiment, [job.trial for job in jobs]
     with ExitStack() as locks:
@@ -84,11 +85,14 @@ def run_jobs(
         # Under DDP, only the first process locks the folder, prints and writes.
         outputs = lock() if starts_as_main(experiment.training) else []
         data, key = load(experiment), experiment.key()
+        # An equal source may have read the data. It must not be read again to be described.
+        source = _loaded.source or experiment.source
+        jobs = [replace(job, experiment=replace(job.experiment, source=source)) for job in jobs]
         if data.test is not None:
             for output in outputs:
                 output.check(PREDICTIONS_FILE)
         if outputs:
-            announce(*data.notes)
+            announce(source, *data.notes)
         try:
             fits = _train(experiment, data, trials, jobs[0].folder)
         except NotApplicableError as refusal:

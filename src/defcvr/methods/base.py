@@ -83,7 +83,7 @@ class Method(LightningModule):
         return {"loss": risk.sum(), "risk": risk.detach()}
 
     def validation_logit(self, batch: Batch) -> Tensor:
-        return self.backbone(batch.codes) + self.delay.drift(batch.elapsed)
+        return batch.shifted(self.backbone(batch.codes))
 
     def validation_loss(self, batch: Batch) -> Tensor:
         """The log loss of the label as observed, whose chance is `cvr * F(elapsed)`.

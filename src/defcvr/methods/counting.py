@@ -8,6 +8,7 @@ import torch
 
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
+from defcvr.data.weights import worth
 from defcvr.errors import NotApplicableError
 from defcvr.methods.base import Method, Run
 from defcvr.methods.result import Fit
@@ -42,10 +43,16 @@ class Counting(Method):
         table = super().prepare(data)
         if self.backbone.linear is None:
             raise NotApplicableError("Counting needs a backbone with biases. Use backbone=logreg.")
-        effects, mean = self.backbone.linear.effects, table.converted.mean()
+        effects, weight = (
+            self.backbone.linear.effects,
+            worth(replace(self.delay.rows(data), propensity=None)),
+        )
+        mean = np.average(table.converted, weights=weight)
         tables = effects.weight.data.split(list(effects.sizes))[: len(data.encoder.inputs)]
         for weights, codes in zip(tables, table.codes().T, strict=False):
-            seen, count = (np.bincount(codes, w, len(weights)) for w in (table.converted, None))
+            seen, count = (
+                np.bincount(codes, w, len(weights)) for w in (weight * table.converted, weight)
+            )
             rate = torch.tensor((seen + self.smoothing * mean) / (count + self.smoothing))
             weights[:] = (rate.logit() - np.log(mean / (1 - mean)))[:, None]
         return table

@@ -17,6 +17,7 @@ from pytorch_lightning.strategies import DDPStrategy
 
 from defcvr.backbones import Backbone
 from defcvr.data.dataset import Dataset
+from defcvr.data.weights import click_counts
 from defcvr.delays import Censored
 from defcvr.errors import DefcvrError
 from defcvr.files import fingerprint
@@ -62,10 +63,12 @@ def build(
 ) -> Method:
     """The untrained module."""
     kind, rows = recipe.backbone.resolve(Backbone), len(data.train)
+    counts = click_counts(data.train.weight)
+    clicks = rows if counts is None else float(counts.sum())
     stack = Setup(
         data.encoder if kind.side_features else data.encoder.without_attributes(),
         data.curve,
-        [kind.complete(trial, rows, data.encoder.sizes) for trial in trials],
+        [kind.complete(trial, rows, data.encoder.sizes, clicks) for trial in trials],
         recipe.backbone,
         # DDP averages dense gradients only.
         None if training.distributed else training.batch_size_for(rows),
@@ -130,16 +133,30 @@ def _train(
         monitor = Monitor(method, dict(served), module, training, checkpoint, advance)
         _fit(_trainer(training, monitor), method, module)
     facts = method.delay.facts | method.selection.facts
-    fits = []
+    fits, notes = [], _ignored(recipe, data, method)
     for number, (trial, state) in enumerate(zip(method.stack.trials, monitor.trials, strict=True)):
         if state.error:
             fits.append(Fit(trial, state.error, curves=state.curves))
             continue
         weights = {name: best[..., [number]].numpy() for name, best in monitor.best.items()}
         model = Model(method.stack.encoder, data.curve, recipe.backbone, delay, weights)
-        own = {"train/epochs": len(state.curves), "train/best_epoch": state.best_epoch}
-        fits.append(Fit(trial, model, facts | own | {"val/log_loss": state.score}, state.curves))
+        own: dict[str, float] = {
+            "train/epochs": len(state.curves),
+            "train/best_epoch": state.best_epoch,
+        }
+        own["val/log_loss"] = state.score
+        fits.append(Fit(trial, model, facts | own, state.curves, notes))
     return fits
+
+
+def _ignored(recipe: Recipe, data: Dataset, method: Method) -> tuple[str, ...]:
+    """Sentences on the columns of a log that the user named, and that this method does not use."""
+    if data.unbiased_validation or data.train.propensity is None or method.selection.takes_given:
+        return ()
+    return (
+        f"dataset.propensity is not used in training: {recipe.name} with these parts does not "
+        "weight by it. Use selection=ips, or method=auto.",
+    )
 
 
 def _fit(trainer: Trainer, method: Method, module: CVRDataModule) -> None:

@@ -28,7 +28,7 @@ class Scored:
 
     @cached_property
     def logit(self) -> Tensor:
-        return self.backbone(self.batch.codes)
+        return self.batch.shifted(self.backbone(self.batch.codes))
 
     @cached_property
     def loss(self) -> Tensor:
@@ -61,6 +61,7 @@ class Selection(nn.Module):
     Attributes:
         samples_unobserved: Whether batches must carry unobserved rows.
         share: The observed share of the population; `prepare` sets it.
+        takes_given: Whether it weights by the data's own propensities, where there are any.
         facts: Figures for `metrics.json`.
     """
 
@@ -68,7 +69,7 @@ class Selection(nn.Module):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__()
-        self.share = 1.0
+        self.share, self.takes_given = 1.0, False
         self.facts: dict[str, float] = {}
 
     def prepare(self, data: Dataset, arrived: Arrived) -> Table:

@@ -28,12 +28,13 @@ class IPS(Selection):
     ) -> None:
         super().__init__(setup)
         self.estimator, self.floor, self.power = propensity, floor, power
+        self.takes_given = propensity in ("auto", "given")
 
     def prepare(self, data: Dataset, arrived: Arrived) -> Table:
         table = super().prepare(data, arrived)
         raw = estimate(self.estimator, data, arrived, self.power)
         if data.unobserved is None:  # The population's size is estimated too.
-            self.share = float(1 / np.mean(1 / raw))
+            self.share = float(1 / np.average(1 / raw, weights=table.weight))
         propensity = np.maximum(raw, self.floor * self.share).astype(np.float32)
         self.facts |= describe_weights("ips_weight", self.share / propensity)
         self.facts["train/floored_propensities"] = int((raw < self.floor * self.share).sum())

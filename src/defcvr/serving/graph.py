@@ -37,6 +37,7 @@ class _Scorer(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.encoder, self.backbone = model.encoder, model.network.backbone
+        self.tracks = model.level.tracks
 
     def forward(self, columns: list[Tensor]) -> Tensor:
         codes = [
@@ -45,7 +46,14 @@ class _Scorer(nn.Module):
         ]
         for side in self.encoder.attributes:
             codes.append(torch.tensor(side.codes).index_select(0, codes[side.of]))
-        return self.backbone(torch.stack(codes, 1)).mean(1).sigmoid()
+        logit = self.backbone(torch.stack(codes, 1)).mean(1)
+        for track in self.tracks:
+            if track.field is None:
+                logit = logit + track.shifts[0][0]
+            else:
+                shifts = track.table(self.encoder.sizes[track.field])[:, 0].tolist()
+                logit = logit + torch.tensor(shifts).index_select(0, codes[track.field])
+        return logit.sigmoid()
 
 
 def _binned(values: Tensor, field: Numeric) -> Tensor:

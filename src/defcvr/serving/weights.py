@@ -20,7 +20,8 @@ from defcvr.selection import IPS, SNIPS, Selection
 def row_weights(source: ClickSource, config: Mapping[str, Any]) -> dict[str, Floats]:
     """For each of `source.clicks()`: `converted`, each correction's weight, and `weight`.
 
-    `weight` is the product of those and the user's own.
+    `weight` is the product of those and the user's own. A click that came after the end of
+    observation has no label, and weighs 0.
     """
     experiment = Experiment.of(source, config)
     recipe = experiment.recipe
@@ -33,14 +34,19 @@ def row_weights(source: ClickSource, config: Mapping[str, Any]) -> dict[str, Flo
             "delay=none leaves only the latter."
         )
     clicks = source.clicks()
-    data = replace(source.load(experiment.seed), train=clicks, eventual=None)
+    followed = np.flatnonzero(clicks.elapsed > 0)
+    data = replace(source.load(experiment.seed), train=clicks.take(followed), eventual=None)
     method = build(recipe, data, [presets.trial_of(config)], experiment.training)
     table, weights = method.prepare(data), {}
     if delay is FSIW:
         weights["fsiw_weight"] = table.columns["fsiw_weight"]
     if table.propensity is not None:
         weights["ips_weight"] = method.selection.share / table.propensity
-    product = np.prod([*weights.values()], 0) * (1 if clicks.weight is None else clicks.weight)
+    for name, values in weights.items():
+        weights[name] = np.zeros(len(clicks), values.dtype)
+        weights[name][followed] = values
+    own = source.cut().weight
+    product = np.prod([*weights.values()], 0) * (1 if own is None else own)
     return {"converted": clicks.converted.astype(np.int8), **weights, "weight": product}
 
 

@@ -44,6 +44,10 @@ class Batch:
             {name: column(values) for name, values in table.columns.items()},
         )
 
+    def shifted(self, logit: Tensor) -> Tensor:
+        """The logit plus the column `offset`, which holds what is known and need not be learned."""
+        return logit + self.columns["offset"] if "offset" in self.columns else logit
+
     def mean(self, values: Tensor) -> Tensor:
         """The mean over rows, per trial. Training weights are scaled to average 1."""
         return (values if self.weight is None else values * self.weight).mean(0)

@@ -8,6 +8,7 @@ import numpy as np
 from defcvr.data.logs.log import FileSource
 from defcvr.data.logs.parsed import Layout
 from defcvr.data.logs.parts import Spelling
+from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
 from defcvr.files import data_folder
 from defcvr.settings import Count
@@ -44,7 +45,7 @@ class CriteoSource(FileSource):
             f"put data.txt in {place} or set dataset.path to it."
         )
 
-    def _edges(self, numbers: np.ndarray) -> tuple[float, ...]:
+    def _edges(self, numbers: np.ndarray, weight: Floats | None) -> tuple[float, ...]:
         """A positive integer v goes to bin floor(log(v + 0.5) / log 1.5); others keep their own."""
         edges = np.unique(
             np.concatenate([np.arange(-8, 1), np.ceil(1.5 ** np.arange(1, 90) - 0.5)])

@@ -6,9 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from defcvr.data.logs.axis import DAY, NEVER, TICKS, Micros, in_words
+from defcvr.data.logs.observation import Silence, final_silence, latest_time
 from defcvr.data.logs.parsed import Log
-from defcvr.data.table import Clock, Flags, Floats, Index
+from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table
+from defcvr.data.weights import tempered
 from defcvr.errors import DefcvrError
+
+_MOST_EARLIER = 200_000
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,15 @@ class Cut:
 
     Attributes:
         tick: The resolution in microseconds; 1 if it is finer than a second.
-        end: When observation ended.
+        cutoff: Clicks from then on are not known.
+        observed: Conversions from then on are not known. It is before the cut-off if their feed
+            is behind; then `silence` has the evidence, unless the user said so.
+        end: When observation ended, cut-off or not.
+        latest: Just after the log's latest time that is not stray.
+        strays: The times that lie far beyond the end, and are set aside.
         train, test, unclicked: Ascending rows of the log.
+        earlier: The clicks before the training period.
+        immature_later: How many clicks after the cut-off are too recent to test on.
         faults: What was wrong with the rows that are in none of them.
     """
 
@@ -60,24 +71,41 @@ class Cut:
         usable = ~log.repeated if chosen is None else chosen & ~log.repeated
         clicked = log.clicked()
         usable = self._without_faults(usable, clicked)
-        self._set_times(usable)
+        self._set_times(usable, clicked)
         usable = self._without_negative(usable, clicked)
 
-        start = self.cutoff - plan.train_period if plan.train_period else -NEVER
+        start = self.observed - plan.train_period if plan.train_period else -NEVER
         before = usable & (self._click < self.cutoff) & (self._click >= start)
         later = usable & (self._click >= self.cutoff) & (clicked | plan.simulated)
         if plan.test_period:
             later &= self._click < self.cutoff + plan.test_period
         self.train, self.unclicked = _rows(before & clicked), _rows(before & ~clicked)
         self.test = _rows(later & (self._click < self.end - self.window))
-        self._immature_later = int(later.sum()) - len(self.test)
-        self._earlier = int((usable & clicked & (self._click < start)).sum())
-        if not len(self.train):
+        self.immature_later = int(later.sum()) - len(self.test)
+        self.earlier = _rows(usable & clicked & (self._click < start))
+        if not (self._click[self.train] < self.observed).any():
             self.refuse_faults()
-            period = " and within dataset.train_period" if self._earlier else ""
+            period = " and within dataset.train_period" if len(self.earlier) else ""
             raise DefcvrError(
-                f"No click lies before the cut-off ({self.spell(self.cutoff)}){period}. The first "
-                f"is at {log.axis.spell(log.axis.wall(log.axis.first))}; check dataset.as_of."
+                f"No click lies before the cut-off ({self.spell(self.observed)}){period}. The "
+                f"first is at {log.axis.spell(log.axis.wall(log.axis.first))}; check dataset.as_of."
+            )
+        self._check_weights()
+
+    def _check_weights(self) -> None:
+        if (weight := self.weight) is None:
+            return
+        name = self.log.layout.weight
+        if not weight.any():
+            raise DefcvrError(
+                f"Every weight in '{name}' is 0. A weight is the number of clicks that a row "
+                "stands for; check dataset.weight."
+            )
+        seen = ~np.isnan(self.delay)
+        if seen.any() and not weight[seen].any():
+            raise DefcvrError(
+                f"Every converted row has the weight 0 in '{name}'. A weight is the number of "
+                "clicks that a row stands for; check dataset.weight."
             )
 
     def refuse_faults(self) -> None:
@@ -91,10 +119,25 @@ class Cut:
                 Fault(f"{counted(int(bad.sum()), 'row')} {problem} ({places}).", remedy)
             )
 
+    def _refuse_revenue(self, rows: Flags) -> None:
+        log, name = self.log, str(self.log.layout.weight)
+        converted, given = log.conversion != NEVER, log.number(name) > 0
+        if (
+            (rows & given).any()
+            and (rows & ~converted).any()
+            and not (rows & given & ~converted).any()
+        ):
+            raise DefcvrError(
+                f"Only converted rows have a weight in '{name}', so it is an outcome such as "
+                "revenue. A weight is the number of clicks that a row stands for; unset "
+                "dataset.weight."
+            )
+
     def _without_faults(self, usable: Flags, clicked: Flags) -> Flags:
         log, layout = self.log, self.log.layout
         checks = {f"with no time in '{layout.click_time}'": log.click == NEVER}
         if layout.weight:
+            self._refuse_revenue(usable & clicked)
             bad = clicked & ~(log.number(layout.weight) >= 0)
             checks[f"with an empty or negative weight in '{layout.weight}'"] = bad
         if layout.propensity:
@@ -106,7 +149,7 @@ class Cut:
             usable = usable & ~bad
         return usable
 
-    def _set_times(self, usable: Flags) -> None:
+    def _set_times(self, usable: Flags, clicked: Flags) -> None:
         log, plan = self.log, self.plan
         limit = next(t for t in (plan.as_of, plan.observed_until, NEVER) if t is not None)
         known = usable & (log.click < limit)
@@ -119,15 +162,6 @@ class Cut:
         def floor(moment: int) -> int:
             return int(shift(np.array([moment]))[0]) // self.tick * self.tick
 
-        self._latest = floor(log.facts["latest"]) + self.tick
-        self.end = self._latest if plan.observed_until is None else floor(plan.observed_until)
-        self.cutoff = self.end if plan.as_of is None else floor(plan.as_of)
-        if self.cutoff > self.end and plan.observed_until is not None:
-            raise DefcvrError(
-                f"The cut-off ({self.spell(self.cutoff)}) lies after the end of observation "
-                f"({self.spell(self.end)}). Choose an earlier dataset.as_of."
-            )
-        self.end = max(self.end, self.cutoff)
         self.window = plan.window // self.tick * self.tick
         if not self.window:
             raise DefcvrError(
@@ -135,6 +169,30 @@ class Cut:
                 f"window of {in_words(plan.window)}. Set a longer dataset.window."
             )
         self.clock = Clock(self.window / DAY, self.tick / DAY if self.tick > 1 else 0.0)
+
+        conversions = self._conversion[usable & (self._conversion != NEVER)]
+        times = np.concatenate([self._click[usable], conversions])
+        self.latest = (latest_time(times) if len(times) else 0) // self.tick * self.tick + self.tick
+        stated = None if plan.observed_until is None else floor(plan.observed_until)
+        self.cutoff = self.latest if plan.as_of is None else floor(plan.as_of)
+        self.silence: Silence | None = None
+        if stated is None:
+            self.silence = self._silence(usable & clicked, self.cutoff)
+            self.end = self.observed = self.silence.start if self.silence else self.cutoff
+            if self.latest > self.cutoff:
+                later = self._silence(usable & clicked, self.latest)
+                self.end = max(later.start if later else self.latest, self.observed)
+        else:
+            self.cutoff = self.cutoff if plan.as_of is not None else max(self.cutoff, stated)
+            self.end, self.observed = stated, min(stated, self.cutoff)
+        self.strays = times[times >= max(self.latest, self.cutoff, self.end)]
+
+    def _silence(self, rows: Flags, end: int) -> Silence | None:
+        rows = rows & (self._click < end)
+        weight = self.column(self.log.layout.weight, rows)
+        return final_silence(
+            self._click[rows], self._conversion[rows], weight, end, self.tick, self.clock
+        )
 
     def _tick(self, moments: Micros) -> int:
         for tick in TICKS if len(moments) else ():
@@ -180,8 +238,12 @@ class Cut:
         return self.log.axis.local(self.log.click[rows])
 
     def conversion_times(self, rows: Index) -> Micros:
-        """Of the conversions of these rows before the cut-off, at any delay; on the wall clock."""
-        return self.log.axis.local(self.log.conversion[rows[self._conversion[rows] < self.cutoff]])
+        """Of the rows that are `seen_converting`; on the wall clock."""
+        return self.log.axis.local(self.log.conversion[rows])
+
+    def seen_converting(self, rows: Index) -> Flags:
+        """Whether these rows' conversions were seen, at any delay."""
+        return self._conversion[rows] < self.observed
 
     def _delays(self, rows: Index, until: int) -> tuple[Index, Micros]:
         """Which of these rows converted before `until`, at any delay, and those delays."""
@@ -196,21 +258,61 @@ class Cut:
         label[which] = delay <= self.window
         return label
 
-    @cached_property
-    def elapsed(self) -> Floats:
-        """Of the training rows, in days."""
-        ticks = self.cutoff // self.tick - self._click[self.train] // self.tick
-        return (ticks * self.tick / DAY).astype(np.float32)
+    def _follow_up_of(self, rows: Index) -> tuple[Floats, Floats]:
+        """The `elapsed` and the `delay` of any rows before the cut-off."""
+        ticks = np.maximum(self.observed // self.tick - self._click[rows] // self.tick, 0)
+        elapsed = (ticks * self.tick / DAY).astype(np.float32)
+        which, micros = self._delays(rows, self.observed)
+        inside = (micros <= self.window) & (elapsed[which] > 0)
+        which, micros = which[inside], micros[inside]
+        delay = np.full(len(rows), np.nan, np.float32)
+        # In float32, a delay one second short of the elapsed time may round up to it.
+        delay[which] = np.minimum(micros / DAY, np.nextafter(elapsed[which], np.float32(0)))
+        return elapsed, delay
 
     @cached_property
+    def _follow_up(self) -> tuple[Floats, Floats]:
+        return self._follow_up_of(self.train)
+
+    @property
+    def elapsed(self) -> Floats:
+        """Of the training rows, in days; 0 if the click came after observation had ended."""
+        return self._follow_up[0]
+
+    @property
     def delay(self) -> Floats:
         """Of the training rows, in days; NaN unless a conversion within the window was seen."""
-        which, micros = self._delays(self.train, self.cutoff)
-        which, micros = which[micros <= self.window], micros[micros <= self.window]
-        delay = np.full(len(self.train), np.nan, np.float32)
-        # In float32, a delay one second short of the elapsed time may round up to it.
-        delay[which] = np.minimum(micros / DAY, np.nextafter(self.elapsed[which], np.float32(0)))
-        return delay
+        return self._follow_up[1]
+
+    @cached_property
+    def weight(self) -> Floats | None:
+        """Of the training rows, as the log gives it."""
+        return self.column(self.log.layout.weight, self.train)
+
+    @cached_property
+    def tempered_weight(self) -> Floats | None:
+        """The same for learning from, where no single row may outweigh the log."""
+        return tempered(self.weight, self.delay, self.elapsed, self.clock)
+
+    @cached_property
+    def earlier_sample(self) -> Index:
+        """Clicks before the training period, as far as they are needed to span two windows."""
+        rows = self.earlier[self._follow_up_of(self.earlier)[0] <= 2 * self.clock.maturity]
+        return rows[:: len(rows) // _MOST_EARLIER + 1]
+
+    def table(self, codes: Codes, rows: Index | None = None) -> Table:
+        """The training rows, or other rows before the cut-off, with their codes."""
+        if rows is None:
+            rows, elapsed, delay, weight = self.train, *self._follow_up, self.tempered_weight
+        else:
+            elapsed, delay = self._follow_up_of(rows)
+            weight = tempered(self.column(self.log.layout.weight, rows), delay, elapsed, self.clock)
+        propensity = self.column(self.log.layout.propensity, rows)
+        return Table(codes, ~np.isnan(delay), delay, elapsed, weight, propensity)
+
+    def seen_delays(self) -> tuple[Index, Micros]:
+        """Which training rows were seen to convert, in the window or after it, and their delays."""
+        return self._delays(self.train, self.observed)
 
     def settled(self, rows: Index) -> Flags:
         """Whether these rows had been followed for a whole window when observation ended."""
@@ -220,71 +322,25 @@ class Cut:
         """The final labels of the training rows, if the log runs long enough to show them all."""
         return self.labels(self.train) if self.settled(self.train).all() else None
 
-    def column(self, name: str | None, rows: Index) -> Floats | None:
+    def column(self, name: str | None, rows: Index | Flags) -> Floats | None:
         return None if name is None else self.log.number(name)[rows].astype(np.float32)
 
     @cached_property
     def counts(self) -> dict[str, int]:
         """What was set aside, and why."""
-        delays = self._delays(self.train, self.cutoff)[1]
-        unclicked = int((self._conversion[self.unclicked] < self.cutoff).sum())
+        unclicked = int(self.seen_converting(self.unclicked).sum())
         facts = self.log.facts
         return {
-            "conversions_outside_window": int((delays > self.window).sum()),
+            "conversions_outside_window": int((self.seen_delays()[1] > self.window).sum()),
             "repeated_keys": int(self.log.repeated.sum()),
             "conversions_without_click": facts.get("orphans", 0),
             "further_conversions": facts.get("further", 0),
             "conversions_without_time": facts.get("timeless", 0),
             "conversions_of_unclicked": 0 if self.plan.simulated else unclicked,
-            "clicks_before_period": self._earlier,
+            "clicks_before_period": len(self.earlier),
+            "clicks_not_followed": int((self.elapsed == 0).sum()),
             "blank_rows": facts["blank_rows"],
         }
-
-    def describe(self) -> list[str]:
-        """Sentences on the cut-off, the window and the rows that were set aside."""
-        counts = self.counts
-        zone = f" {self.log.axis.zone}" if self.log.axis.zone else ""
-        default = self.plan.as_of is None and self.plan.observed_until is None
-        tick = f" Times count to the {TICKS[self.tick]}." if self.tick in TICKS else ""
-        notes = [
-            f"Cut-off: {self.spell(self.cutoff)}{zone}{', the end of the log' if default else ''}. "
-            f"Window: {in_words(self.window)}.{tick}",
-            f"Outside the window, so not counted: "
-            f"{counted(counts['conversions_outside_window'], 'conversion')}.",
-        ]
-        if (gap := self.cutoff - self._latest) > DAY and not self.plan.simulated:
-            notes.append(
-                f"The log ends {in_words(gap)} before the cut-off. That time counts as observed, "
-                "with no conversions."
-            )
-        for name, noun, sentence in _SET_ASIDE:
-            if counts[name]:
-                notes.append(sentence.format(counted(counts[name], noun)))
-        return notes + self.notes
-
-    def describe_test(self) -> str:
-        if len(self.test):
-            rest = f"; {self._immature_later:,} more are too recent" if self._immature_later else ""
-            return f"Test set: {counted(len(self.test), 'later row')} with final labels{rest}."
-        return (
-            "No test set: no click after the cut-off has been followed for a whole window. "
-            "An earlier dataset.as_of would give one."
-        )
-
-
-_SET_ASIDE = (
-    (
-        "repeated_keys",
-        "click",
-        "Left out {} with a repeated key; the earliest of each key is kept.",
-    ),
-    ("conversions_without_click", "conversion", "Left out {} without a click."),
-    ("further_conversions", "conversion", "Left out {} after the first of the same click."),
-    ("conversions_without_time", "row", "Left out {} of the conversions with no time."),
-    ("conversions_of_unclicked", "conversion", "Left out {} of displays that were not clicked."),
-    ("clicks_before_period", "click", "Left out {} from before the training period."),
-    ("blank_rows", "blank row", "Skipped {}."),
-)
 
 
 def _rows(mask: Flags) -> Index:

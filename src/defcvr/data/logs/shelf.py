@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from defcvr.errors import DefcvrError
 from defcvr.files import SCRATCH, atomic, cache_folder
 
-_FORMAT = 1
+_FORMAT = 2
 """Raise this whenever the same files and settings come to be read or encoded differently."""
 _SIZES = "sizes.json"
 _DIGEST = re.compile("[0-9a-f]{32}")

@@ -23,18 +23,20 @@ from defcvr.data.logs import features
 from defcvr.data.logs.axis import DAY, duration, from_days, unit
 from defcvr.data.logs.cells import as_text
 from defcvr.data.logs.cut import Cut, Plan, counted
+from defcvr.data.logs.notes import describe, describe_test
 from defcvr.data.logs.parsed import Layout, Log, factorize, parse, parse_column
 from defcvr.data.logs.parts import Part
 from defcvr.data.logs.shelf import Shelf, digest, shelved
+from defcvr.data.logs.split import split
 from defcvr.data.logs.streams import writing
 from defcvr.data.logs.views import EMPTY, Groups, Span
 from defcvr.data.table import Codes, Flags, Floats, Index, Table
+from defcvr.data.weights import click_counts
 from defcvr.errors import DefcvrError, suggest
 from defcvr.progress import progress
 from defcvr.settings import Count, Share, one_of
 
 T = TypeVar("T")
-_MOST_VALIDATION = 200_000
 
 
 def accepted_by(parse: Callable[[str], object]) -> AfterValidator:
@@ -219,30 +221,34 @@ class ClickSource(Source):
     def notes(self, cut: Cut) -> list[str]:
         """Sentences on what was read and what was set aside."""
         if (chosen := self._chosen()) is None:
-            return cut.describe()
+            return [*describe(cut)]
         terms = " and ".join(f"{name}={value}" for name, value in self.where.items())
-        return [*cut.describe(), f"Kept {chosen.sum():,} of {len(chosen):,} rows, with {terms}."]
+        return [*describe(cut), f"Kept {chosen.sum():,} of {len(chosen):,} rows, with {terms}."]
 
     def span(self) -> Span:
         """When the clicks begin and end, the cut-off in force and the end of observation."""
         return Span.of(self.cut())
 
-    def _edges(self, numbers: np.ndarray) -> tuple[float, ...]:
-        return features.quantile_edges(numbers, self.bins)
+    def _edges(self, numbers: np.ndarray, weight: Floats | None) -> tuple[float, ...]:
+        return features.quantile_edges(numbers, self.bins, weight)
 
     def _fit_encoder(self, cut: Cut) -> Encoder:
         log, layout = cut.log, cut.log.layout
         rows = np.concatenate([cut.train, cut.unclicked])
+        if (weight := click_counts(cut.tempered_weight)) is not None:
+            weight = np.append(weight, np.ones(len(cut.unclicked)))
         inputs: list[Categorical | Numeric] = []
         with progress("Learning the features", len(layout.features)) as advance:
             for name in layout.features:
                 if name in layout.categorical:
                     codes, values = factorize(log.text(name))
-                    limits = self.min_count, self.max_values
+                    limits = weight, self.min_count, self.max_values
                     inputs.append(features.vocabulary(name, codes[rows], values, *limits))
                 else:
                     numbers = log.number(name)[rows]
-                    inputs.append(Numeric(name, self._edges(numbers[~np.isnan(numbers)])))
+                    known = ~np.isnan(numbers)
+                    edges = self._edges(numbers[known], None if weight is None else weight[known])
+                    inputs.append(Numeric(name, edges))
                 log.shelf.release()
                 advance()
         return Encoder(tuple(inputs) or (features.CONSTANT,))
@@ -251,6 +257,7 @@ class ClickSource(Source):
         log, encoder = cut.log, self._fit_encoder(cut)
         shelf.put_json("encoder", encoder.to_json())
         sets = {"train": cut.train, "test": cut.test, "unclicked": cut.unclicked}
+        sets["earlier"] = cut.earlier_sample
         with progress("Encoding", sum(map(len, sets.values()))) as advance:
 
             def codes(rows: Index) -> Iterator[Codes]:
@@ -280,40 +287,35 @@ class ClickSource(Source):
     def clicks(self) -> Table:
         """Every click before the cut-off: the training and the validation rows together."""
         cut = self.cut()
-        layout = cut.log.layout
-        return Table(
-            self._codes(cut, "train"),
-            ~np.isnan(cut.delay),
-            cut.delay,
-            cut.elapsed,
-            cut.column(layout.weight, cut.train),
-            cut.column(layout.propensity, cut.train),
-        )
+        return cut.table(self._codes(cut, "train"))
+
+    def earlier(self) -> Table | None:
+        """A sample of the clicks before a short `train_period`, to learn the long delays from."""
+        cut = self.cut()
+        rows = cut.earlier_sample
+        return cut.table(self._codes(cut, "earlier"), rows) if len(rows) else None
 
     def load(self, seed: int) -> Dataset:
         cut = self.cut()
-        layout, count = cut.log.layout, len(cut.train)
+        followed = np.flatnonzero(cut.elapsed > 0).astype(cut.train.dtype)
+        layout, count = cut.log.layout, len(followed)
         seen = int((~np.isnan(cut.delay)).sum())
         if seen in (0, count):
             raise DefcvrError(
                 f"{'All' if seen else 'None'} of the {counted(count, 'click')} before the cut-off "
-                f"({cut.spell(cut.cutoff)}) converted within the window, so there is nothing to "
+                f"({cut.spell(cut.observed)}) converted within the window, so there is nothing to "
                 f"learn from. Check the column '{layout.conversion_time}', dataset.as_of and "
                 "dataset.window."
             )
         clicks, (encoder, shelf) = self.clicks(), self._encoded(cut)
-        size = min(max(round(self.validation * count), 1), count - 1, _MOST_VALIDATION)
-        held = np.zeros(count, bool)
-        held[np.random.default_rng(seed).choice(count, size, replace=False)] = True
-        rows = np.flatnonzero(~held).astype(cut.train.dtype)
-        train, validation = clicks.take(rows), clicks.take(np.flatnonzero(held).astype(rows.dtype))
+        train, validation = split(clicks, followed, self.validation, seed)
 
         facts = {
             "train/rows": len(train),
             "train/immature_share": float((train.elapsed < cut.clock.maturity).mean()),
         } | {f"data/{name}": number for name, number in cut.counts.items() if number}
         if (eventual := cut.eventual()) is not None:
-            eventual = eventual[rows]
+            eventual = eventual[train.rows]
             facts["train/mislabel_ratio"] = 1 - float(
                 train.converted.sum() / max(eventual.sum(), 1)
             )
@@ -328,10 +330,19 @@ class ClickSource(Source):
             )
         if unclicked := len(cut.unclicked):
             unobserved = _Unclicked(self._codes(cut, "unclicked"), unclicked / (unclicked + count))
-        notes = (*self.notes(cut), cut.describe_test())
+        notes = (*self.notes(cut), describe_test(cut))
         cut.log.shelf.release()
         return Dataset(
-            encoder, cut.clock, train, validation, test, False, unobserved, eventual, facts, notes
+            encoder,
+            cut.clock,
+            train,
+            validation,
+            test,
+            unobserved=unobserved,
+            eventual=eventual,
+            facts=facts,
+            notes=notes,
+            earlier=self.earlier(),
         )
 
     def groups(self, by: str | None = None) -> Groups:

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Codes, Floats, Table
+from defcvr.data.weights import sampling_noise, worth
 from defcvr.delays.deadline import Replay
 from defcvr.methods.auto.level import with_mean
 from defcvr.methods.auto.pilot import Prior, score_and_information
@@ -21,6 +22,7 @@ from defcvr.stacking.batch import as_tensor
 
 _LATER_SHARE, _LEAST_CONVERSIONS, _MOST_ROWS = 0.15, 100, 200_000
 _SPREAD, _LEAST_EVIDENCE = 0.2, 3.0
+_LARGE = 0.05
 _EFFECTS, _FACTORS = "backbone.linear.effects.weight", "backbone.factors.weight"
 
 Name = tuple[str, int | tuple[int, int]]
@@ -31,7 +33,7 @@ def replayed(data: Dataset) -> Dataset | None:
     """The log as of an earlier day, with the later clicks to validate on; None if too small."""
     table = data.train
     order = np.argsort(table.elapsed)
-    shown = np.cumsum(data.curve.arrived(table.elapsed[order]))
+    shown = np.cumsum(data.curve.arrived(table.elapsed[order]) * worth(table)[order])
     place = min(np.searchsorted(shown, _LATER_SHARE * shown[-1]), len(table) // 3)
     deadline = float(table.elapsed[order[place]])
     recent = table.elapsed <= deadline + data.clock.resolution / 2
@@ -48,6 +50,33 @@ def replayed(data: Dataset) -> Dataset | None:
         return None
     later = table.take(np.flatnonzero(~replay.kept))
     return replace(data, train=earlier, validation=later, eventual=None)
+
+
+def shortfall(then: Model, now: Model, replay: Dataset) -> float:
+    """How many times higher a model rates clicks once it has trained on them; at least 1.
+
+    The effects of ids fit their own rows' luck, and the mean of a convex function rises with that
+    spread. So a level that is right on the training rows is too low on new ones. `then` has not
+    seen the replay's later clicks, and `now` has; the earlier clicks cancel their intercepts.
+    """
+    earlier, later = (
+        table.take(table.sample(min(len(table), _MOST_ROWS)))
+        for table in (replay.train, replay.validation)
+    )
+    # A large new campaign is no sample of the values that will be new next.
+    usual = np.ones(len(later), bool)
+    for before, after in zip(earlier.codes().T, later.codes().T, strict=True):
+        share = np.bincount(after, worth(later)) / worth(later).sum()
+        usual &= ((np.bincount(before, minlength=len(share))[: len(share)] > 0) | (share < _LARGE))[
+            after
+        ]
+    if not usual.any():
+        return 1.0
+    old, new = (
+        worth(table) @ now.cvr(table.codes()) / (worth(table) @ then.cvr(table.codes()))
+        for table in (earlier, later.take(np.flatnonzero(usual)))
+    )
+    return max(float(new / old), 1.0)
 
 
 @dataclass(frozen=True)
@@ -84,10 +113,7 @@ class Terms:
             name: values - values.mean() for name, values in terms.items() if values.std() > 0.01
         }
         design = np.column_stack([np.ones(len(later)), *terms.values()])
-        weight = later.population_weight()
-        weight = (
-            np.ones(len(later)) if weight is None else weight * weight.sum() / (weight @ weight)
-        )
+        weight, offset = worth(later) / sampling_noise(later), later.columns.get("offset", 0.0)
         arrived = np.clip(final.arrived(later.codes(), later.elapsed), 1e-6, 1 - 1e-9)
         start = np.append(
             np.log(weight @ later.converted / (weight @ arrived)), np.ones(len(terms))
@@ -99,7 +125,7 @@ class Terms:
             covariance[0, 0], covariance[1:, 1:] = 100, spread**2 * (1 + np.eye(len(terms)))
             precision, slopes = np.linalg.inv(covariance), start.copy()
             for _ in range(10):  # Fisher scoring.
-                cvr = expit(design @ slopes)
+                cvr = expit(design @ slopes + offset)
                 score, curvature = score_and_information(cvr, later.converted, arrived, weight)
                 information = (design.T * curvature) @ design + precision
                 gradient = design.T @ score - precision @ (slopes - start)

@@ -7,12 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from defcvr.backbones import FFM, FM, Backbone, LogisticRegression
+from defcvr.cohorts.clicks import RowModel
 from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import Numeric
-from defcvr.delays import Delay, Oracle, Piecewise
+from defcvr.data.table import Table
+from defcvr.data.weights import sampling_noise, worth
+from defcvr.delays import Delay, Mature, Oracle
 from defcvr.errors import NotApplicableError
+from defcvr.methods.auto.change import Change, describe_level
 from defcvr.methods.auto.correction import Correction, choose_correction
-from defcvr.methods.auto.fading import Name, Terms, replayed
+from defcvr.methods.auto.fading import Name, Terms, replayed, shortfall
 from defcvr.methods.auto.level import with_mean
 from defcvr.methods.auto.pilot import Prior, find_prior
 from defcvr.methods.base import Method, Run
@@ -66,10 +70,19 @@ class _Steps:
     run: Run
 
     def fit(self, data: Dataset) -> Fit:
+        delay = self.recipe.delay.resolve(Delay)
+        # The click times of ratings are simulated, so only a log can change.
+        change = None
+        if not data.unbiased_validation:
+            self._delay(data).rows(data)  # A correction that does not apply says so first.
+            change = Change(self.correction, delay is Mature, delay.corrects or delay is Oracle)
+            pilot, curve = self._prior(data.sampled(_SEARCH_ROWS)), data.curve
+            data = change.with_offsets(data, RowModel(pilot.cvr, lambda _, age: curve.arrived(age)))
         sample = data.sampled(_SEARCH_ROWS)
         usual, *others = _DELAY_PRECISIONS
-        candidates = [_Candidate(precision, usual) for precision in _FACTOR_PRECISIONS]
-        candidates += [_Candidate(_ADDITIVE, precision) for precision in others]
+        precisions = _FACTOR_PRECISIONS[not self._may_drop_factors :]
+        candidates = [_Candidate(precision, usual) for precision in precisions]
+        candidates += [_Candidate(precisions[0], precision) for precision in others]
         searched = self._train(self.recipe, sample, self._prior(sample), candidates)
         scores = dict(zip(candidates, (one.score for one in searched), strict=True))
         best = min(searched, key=lambda one: one.score)
@@ -77,7 +90,7 @@ class _Steps:
             return best
         members = self._members(scores, data)
 
-        apart = data.unbiased_validation or self.recipe.delay.resolve(Delay) is Oracle
+        apart = data.unbiased_validation or delay is Oracle
         whole = data if apart else data.with_validation_in_training()
         recipe, additive = self.recipe, members[0].factor_precision == _ADDITIVE
         if additive:
@@ -91,38 +104,59 @@ class _Steps:
         model = Model.averaging([one.model for one in final])
         if self.correction.offset:
             model = with_mean(model, data.validation.codes(), data.validation.converted)
-        if slopes := {} if apart else self._carry_over(recipe, whole, members[0], model):
-            model = Terms(model, prior).scaled(slopes, whole.train)
+        slopes: dict[Name, float] = {}
+        lift = 1.0
+        if not apart:
+            model, slopes, lift = self._carry_over(recipe, whole, members[0], Terms(model, prior))
+        notes = [self.correction.note, *_describe(prior, data, model, len(members), slopes)]
+        if change:
+            model = change.levelled(model, whole, lift)
+            notes += describe_level(model, whole.train)
         # The final fit has seen the validation rows, so the search's score is the honest one.
         facts = final[0].facts | {"val/log_loss": best.score, "train/members": len(members)}
-        notes = (self.correction.note, *_describe(prior, data, additive, len(members), slopes))
-        return Fit(self.trial, model, facts, best.curves, notes)
+        return Fit(self.trial, model, facts, best.curves, tuple(notes))
+
+    @property
+    def _may_drop_factors(self) -> bool:
+        """Only the preset's FM is `auto`'s to simplify. What the user chose is what is stored."""
+        return self.recipe.backbone.resolve(Backbone) is FM and self.trial.factor_penalty is None
 
     def _carry_over(
-        self, recipe: Recipe, data: Dataset, candidate: _Candidate, final: Model
-    ) -> dict[Name, float]:
-        """The share of each term that holds for later clicks, if clearly not all of it does."""
+        self, recipe: Recipe, data: Dataset, candidate: _Candidate, final: Terms
+    ) -> tuple[Model, dict[Name, float], float]:
+        """The model for later clicks, if clearly not all of each term holds for them.
+
+        Beside it, the share of each term that does hold, and the `shortfall` of its level.
+        """
+        unchanged: tuple[Model, dict[Name, float], float] = final.model, {}, 1.0
         scalable = issubclass(recipe.backbone.resolve(Backbone), FM | FFM | LogisticRegression)
-        if not scalable or (earlier := replayed(data.sampled(_SEARCH_ROWS))) is None:
-            return {}
+        if not scalable or (replay := replayed(data.sampled(_SEARCH_ROWS))) is None:
+            return unchanged
         try:
-            prior = self._prior(earlier)
-            [one] = self._train(recipe, earlier, prior, [candidate])
+            prior = self._prior(replay)
+            [one] = self._train(recipe, replay, prior, [candidate])
         except NotApplicableError:  # Such as no mature row yet, on the earlier day.
-            return {}
-        later = earlier.validation
+            return unchanged
+        later = replay.validation
         later = replace(later, propensity=self.correction.propensity(later.propensity))
-        return {} if one.failed else Terms(one.model, prior).slopes(later, final)
+        if one.failed or not (
+            slopes := (then := Terms(one.model, prior)).slopes(later, final.model)
+        ):
+            return unchanged
+        model = final.scaled(slopes, data.train)
+        return model, slopes, shortfall(then.scaled(slopes, replay.train), model, replay)
+
+    def _delay(self, data: Dataset) -> Delay:
+        stack = Setup(data.encoder, data.curve, [Trial()], self.recipe.backbone, hollow=True)
+        return self.recipe.delay.build(Delay, stack)
 
     def _prior(self, data: Dataset) -> Prior:
-        stack = Setup(data.encoder, data.curve, [Trial()], self.recipe.backbone, hollow=True)
-        delay = self.recipe.delay.build(Delay, stack)
+        delay = self._delay(data)
         table = delay.rows(data)
         table = replace(table, propensity=self.correction.propensity(table.propensity))
-        # The click times of ratings are simulated, so only a log can drift.
-        drifts = isinstance(delay, Piecewise) and not data.unbiased_validation
         with progress("Setting the priors"):
-            prior = find_prior(table, data.encoder, data.curve if delay.corrects else None, drifts)
+            curve = data.curve if delay.corrects else None
+            prior = find_prior(table, data.encoder, curve, is_log=not data.unbiased_validation)
         if (decay := self.trial.weight_decay) is None:
             return prior
         spread = max(decay * prior.rows, 1e-12) ** -0.5
@@ -130,11 +164,12 @@ class _Steps:
 
     def _members(self, scores: dict[_Candidate, float], data: Dataset) -> list[_Candidate]:
         """The final fit's trials: the best delay penalty, and each close factor penalty."""
-        additive = {c: score for c, score in scores.items() if c.factor_precision == _ADDITIVE}
-        delay = min(additive, key=additive.__getitem__).delay_precision
+        firmest = max(c.factor_precision for c in scores)
+        plain = {c: score for c, score in scores.items() if c.factor_precision == firmest}
+        delay = min(plain, key=plain.__getitem__).delay_precision
         usual = [c for c in scores if c.delay_precision == _DELAY_PRECISIONS[0]]
         usual.sort(key=scores.__getitem__)
-        limit = scores[usual[0]] + _CLOSE / len(data.validation)
+        limit = scores[usual[0]] + _CLOSE / _worth(data.validation)
         close = [c.factor_precision for c in usual if scores[c] <= limit]
         if _ADDITIVE in close and not data.unbiased_validation:
             return [_Candidate(_ADDITIVE, delay)]
@@ -146,7 +181,7 @@ class _Steps:
         self, recipe: Recipe, data: Dataset, prior: Prior, candidates: list[_Candidate]
     ) -> list[Fit]:
         given, rows, training = self.trial, len(data.train), self.training
-        rate = data.train.converted.mean()
+        rate = np.average(data.train.converted, weights=data.train.weight)
         noise = math.sqrt(prior.rows * rate * (1 - rate))
         decay = given.weight_decay or 1 / prior.rows
         trials = [
@@ -167,22 +202,24 @@ class _Steps:
         settings = {"prior": prior, "epochs": epochs, "offset": self.correction.offset}
         recipe = replace(recipe, schedule=Part("method", _SHRUNK, settings))
         data = replace(data, encoder=replace(data.encoder, pairs=prior.pairs))
-        if prior.drift:
-            arguments = recipe.delay.arguments | {"drift": prior.drift}
-            recipe = replace(recipe, delay=replace(recipe.delay, arguments=arguments))
         return self.run(recipe, data, trials, replace(training, stopping="none", max_epochs=epochs))
 
 
+def _worth(table: Table) -> float:
+    """In clicks, whatever the propensities."""
+    return float(worth(replace(table, propensity=None)).sum()) / sampling_noise(table)
+
+
 def _describe(
-    prior: Prior, data: Dataset, additive: bool, members: int, slopes: dict[Name, float]
+    prior: Prior, data: Dataset, model: Model, members: int, slopes: dict[Name, float]
 ) -> list[str]:
     names = [field.name for field in data.encoder.fields]
     pairs = ", ".join(f"{names[first]} x {names[second]}" for first, second in prior.pairs)
     notes = [
         f"Model: a bias for each value{f', and for each combination of {pairs}' * bool(pairs)}; "
         + (
-            "embeddings did not improve the validation score."
-            if additive
+            "no embeddings."
+            if model.network.backbone.factors is None
             else f"embeddings too, averaged over {members} fit(s)."
         )
     ]
@@ -194,11 +231,5 @@ def _describe(
     if faded := [f"{name} to {share:.0%}" for name, share in shares.items() if share < 0.9]:
         notes.append(
             f"Fading: effects weaken on later clicks, so they are scaled: {', '.join(faded)}."
-        )
-    if prior.drift:
-        change = math.expm1(-np.mean([excess for _, excess in prior.drift]))
-        notes.append(
-            f"Drift: predictions are for the cut-off, where the odds are {change:+.0%} from the "
-            "log's mean."
         )
     return notes

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
+from defcvr.delays import Censored
 from defcvr.errors import NotApplicableError
 from defcvr.methods.auto.level import matching_offset
 from defcvr.methods.auto.pilot import Prior
@@ -42,6 +43,10 @@ class Shrunk(Method):
         effects.weight.data[:] = self._per_trial(self.prior.effects)
         precision = np.repeat(np.array(self.prior.spreads) ** -2, effects.sizes)
         self.stack.decays[effects.weight] = self._per_trial(precision / self.prior.rows)
+        if isinstance(self.delay, Censored) and self.delay.head is not None:
+            paces = self.delay.head.effects
+            relevance = self._per_trial(np.repeat(self.prior.relevance, paces.sizes))
+            self.stack.decays[paces.weight] = self.stack.decays[paces.weight] / relevance[:, None]
         return table
 
     def configure_optimizers(self) -> StackedAdam:

@@ -1,54 +1,63 @@
 """The terms of the pilot's additive model, each of which finds its own prior."""
 
-from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy.special import expit, logit, logsumexp, softmax
 
-from defcvr.data.curve import DelayCurve
 from defcvr.data.encoder import FIRST, MISSING
 from defcvr.data.table import Floats, Index
 
-_PERIODS = 48
-_PACE_NOISE = 0.1
-"""The relative error in a period's share arrived, when that share is one half."""
+Smooth = Literal["rank", "frequency"] | None
 _SPREADS = np.geomspace(0.01, 3.0, 40)
 """The standard deviations that a field's effects may have."""
+_SPREAD_PRIOR = np.log(softmax(np.log(_SPREADS) / 2 - _SPREADS))
+_LEAST_SPREAD = 0.002
+_SLOPE_SPREAD = 0.3
+_SHARES = expit(np.linspace(-8, 5, 60))
+"""The shares of the fields that may have an effect at all."""
 
 
-class Term(ABC):
-    """A value for each level of `index`, added to the logit."""
+@dataclass(frozen=True)
+class Sparsity:
+    """The chance, before seeing a field, that it has `own` effects, and a `smooth` one.
 
-    def __init__(self, index: Index, size: int) -> None:
-        self.index, self.values = np.asarray(index, np.intp), np.zeros(size)
+    Each of 500 useless fields shows a little effect by chance, and together they drown the rest.
+    So these shares are learned from all the fields together.
+    """
 
-    def estimates(self, residual: Floats, curvature: Floats) -> tuple[Floats, Floats]:
-        """Each level's value going by its own rows alone, and the inverse of its variance."""
-        information = np.bincount(self.index, curvature, len(self.values)) + 1e-9
-        slope = np.bincount(self.index, residual, len(self.values))
-        return self.values + slope / information, information
+    own: float = 0.5
+    smooth: float = 0.5
 
-    def update(self, residual: Floats, curvature: Floats) -> tuple[float, Floats]:
-        """Takes a step, and returns the change of the intercept and of each value."""
-        level, values = self.posterior(*self.estimates(residual, curvature))
-        # Far from the optimum, a full Newton step on a logit overshoots.
-        change = np.clip(values - self.values, -1, 1)
-        self.values += change
-        return float(np.clip(level, -1, 1)), change
-
-    @abstractmethod
-    def posterior(self, estimate: Floats, information: Floats) -> tuple[float, Floats]:
-        """The common level and the shrunken values, from each level's own noisy estimate."""
+    @classmethod
+    def of(cls, terms: "list[Effects]") -> "Sparsity":
+        own = _share([term.own_evidence for term in terms])
+        return cls(own, _share([term.smooth_evidence for term in terms if term.basis.size]))
 
 
-class Effects(Term):
-    """Normal around a smooth function of the code's `rank` or `frequency`, or else around 0."""
+def _share(evidence: list[float]) -> float:
+    """The posterior mean from log Bayes factors, under a Beta(2, 1) prior: users name features
+    that they expect to matter."""
+    likelihood = np.logaddexp(np.log1p(-_SHARES), np.add.outer(evidence, np.log(_SHARES))).sum(0)
+    return float(softmax(likelihood + np.log(_SHARES**2 * (1 - _SHARES))) @ _SHARES)
 
-    def __init__(
-        self, codes: Index, size: int, smooth: Literal["rank", "frequency"] | None = None
-    ) -> None:
-        super().__init__(codes, size)
+
+class Effects:
+    """A value for each code, added to the logit.
+
+    The values are normal around a smooth function of the code's `rank` or `frequency`, or else
+    around 0.
+
+    Attributes:
+        own_evidence, smooth_evidence: The log Bayes factors for a spread, and for that function.
+        relevance: The chance that the field has either.
+    """
+
+    def __init__(self, codes: Index, size: int, smooth: Smooth = None) -> None:
+        self.index, self.values = np.asarray(codes, np.intp), np.zeros(size)
         self.spread, self.centres = 0.3, np.zeros(size)
+        self.own_evidence, self.smooth_evidence, self.relevance = 0.0, 0.0, 1.0
         if smooth == "rank":
             position = np.linspace(-1, 1, size - FIRST)
             self.basis = np.zeros((size, 4))
@@ -64,24 +73,50 @@ class Effects(Term):
         else:
             self.basis = np.zeros((size, 0))
 
-    def posterior(self, estimate: Floats, information: Floats) -> tuple[float, Floats]:
+    def _estimates(self, residual: Floats, curvature: Floats) -> tuple[Floats, Floats]:
+        """Each code's value going by its own rows alone, and the inverse of its variance."""
+        information = np.bincount(self.index, curvature, len(self.values)) + 1e-9
+        slope = np.bincount(self.index, residual, len(self.values))
+        return self.values + slope / information, information
+
+    def update(self, residual: Floats, curvature: Floats, prior: Sparsity) -> tuple[float, Floats]:
+        """Takes a step, and returns the change of the intercept and of each value."""
+        level, values = self._posterior(*self._estimates(residual, curvature), prior)
+        # Far from the optimum, a full Newton step on a logit overshoots.
+        change = np.clip(values - self.values, -1, 1)
+        self.values += change
+        return float(np.clip(level, -1, 1)), change
+
+    def _posterior(
+        self, estimate: Floats, information: Floats, prior: Sparsity
+    ) -> tuple[float, Floats]:
+        """The common level and the shrunken values, from each code's own noisy estimate."""
         trust = 1 / (1 / information + self.spread**2)
-        design = np.column_stack([np.ones(len(estimate)), self.basis])
-        ridge = np.diag([1e-9] + [1 / 0.3**2] * self.basis.shape[1])
-        level, *slopes = np.linalg.solve(
-            (design.T * trust) @ design + ridge, design.T @ (trust * estimate)
+        design = (self.basis - trust @ self.basis / trust.sum()) * _SLOPE_SPREAD
+        precision, score = (
+            (design.T * trust) @ design + np.eye(len(design.T)),
+            trust * estimate @ design,
         )
-        self.centres = self.basis @ slopes
+        slopes = np.linalg.solve(precision, score)
+        self.smooth_evidence = float(slopes @ score - np.linalg.slogdet(precision)[1]) / 2
+        smooth = expit(logit(prior.smooth) + self.smooth_evidence)
+        self.centres = self.basis @ slopes * (_SLOPE_SPREAD * smooth)
+        level = float(trust @ (estimate - self.centres) / trust.sum())
+
         deviation = estimate - level - self.centres
-        evidence = _evidence(deviation, information)
+        evidence = _evidence(deviation, information) + _SPREAD_PRIOR
+        self.own_evidence = float(logsumexp(evidence))
+        own = expit(logit(prior.own) + self.own_evidence)
+        self.relevance = float(max(own, smooth * bool(self.basis.size)))
         # The posterior mean, since a field of few codes says little about its own spread.
-        belief = np.exp(evidence - evidence.max()) * np.sqrt(_SPREADS) * np.exp(-_SPREADS)
-        self.spread = float(np.exp(np.average(np.log(_SPREADS), weights=belief)))
+        self.spread = max(
+            float(np.exp(softmax(evidence) @ np.log(_SPREADS)) * own**0.5), _LEAST_SPREAD
+        )
         return level, self.centres + deviation * information / (information + self.spread**-2)
 
     def gain(self, residual: Floats, curvature: Floats) -> float:
         """By how much the log marginal likelihood would rise if this term were added."""
-        return float(_evidence(*self.estimates(residual, curvature)).max())
+        return float(_evidence(*self._estimates(residual, curvature)).max())
 
 
 def _evidence(deviation: Floats, information: Floats) -> Floats:
@@ -91,42 +126,3 @@ def _evidence(deviation: Floats, information: Floats) -> Floats:
     deviation, information = deviation[used[::stride], None], information[used[::stride], None]
     ratio = information * _SPREADS**2
     return stride * (deviation**2 * information * ratio / (1 + ratio) - np.log1p(ratio)).sum(0) / 2
-
-
-class Trend(Term):
-    """A random walk over click time, beside noise that each period has to itself.
-
-    An immature period's rate is scaled up from its early conversions, and real delays quicken and
-    slow from week to week. So the less of a period has arrived, the less it is believed.
-    """
-
-    def __init__(self, elapsed: Floats, curve: DelayCurve) -> None:
-        step = max(float(elapsed.max()) / _PERIODS, curve.clock.resolution)
-        self.step = float(np.ceil(step)) if step > 0.5 else step
-        index = np.maximum(np.ceil(elapsed / self.step) - 1, 0).astype(np.intp)
-        super().__init__(index, int(index.max()) + 1)
-        self.times = (np.arange(len(self.values)) + 0.5) * self.step
-        arrived = np.maximum(curve.arrived(self.times), 1e-3)
-        doubt = _PACE_NOISE * np.sqrt((1 - arrived) / arrived)
-        apart = np.abs(np.subtract.outer(self.times, self.times)) / curve.quantile(0.5)
-        self.pace = np.outer(doubt, doubt) * np.exp(-apart)
-
-    def posterior(self, estimate: Floats, information: Floats) -> tuple[float, Floats]:
-        time = np.arange(len(estimate)) / len(estimate)
-        walk, best = np.minimum.outer(time, time), (-np.inf, 0.0, np.zeros(len(time)))
-        for size in (0.0, 0.05, 0.1, 0.2, 0.4, 0.8, 1.6):
-            for noise in (0.0, 0.03, 0.06, 0.12, 0.25):
-                covariance = 1 + size**2 * walk + self.pace + np.diag(1 / information + noise**2)
-                solved = np.linalg.solve(covariance, estimate)
-                # A drift must beat none clearly: the newest rows, which set it, say the least.
-                evidence = -(np.linalg.slogdet(covariance)[1] + estimate @ solved) / 2 - 2 * (
-                    size > 0
-                )
-                if evidence > best[0]:
-                    best = evidence, solved.sum(), size**2 * walk @ solved
-        return best[1], best[2]
-
-    def drift(self) -> list[list[float]]:
-        if np.abs(self.values).max() < 1e-9:
-            return []
-        return np.column_stack([self.times, self.values - self.values[0]]).tolist()

@@ -1,0 +1,149 @@
+"""The cohort model's input: each click's times, and what a row model expects of it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from defcvr.data.curve import DelayCurve, estimate_curve
+from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table, sums
+from defcvr.data.weights import worth
+
+SPEEDS = np.linspace(-4, 4, 17)
+"""A click's delay distribution is interpolated between those of these speeds."""
+_MOST_UNCONVERTED = 500_000
+"""Beyond this many, a sample of the unconverted rows stands for them all."""
+
+
+@dataclass(frozen=True)
+class RowModel:
+    """How clicks differ: their chance of converting, and the share of that due by an age."""
+
+    cvr: Callable[[Codes], Floats]
+    arrived: Callable[[Codes, Floats], Floats]
+
+
+def hastened(share: Floats | float, speed: Floats | float) -> Floats:
+    """The share arrived, with its odds multiplied by `exp(speed)` (proportional odds).
+
+    For bell-shaped log delays this is close to a rescaling of time, and it keeps the window.
+    """
+    factor = np.exp(speed)
+    return share * factor / (share * factor + (1 - share))
+
+
+def log_odds(chance: Floats) -> Floats:
+    return np.log(chance) - np.log1p(-chance)
+
+
+@dataclass(frozen=True)
+class Clicks:
+    """Rows as the cohort model sees them. Times are in days.
+
+    Attributes:
+        weight: How many clicks the row is worth as evidence.
+        elapsed: From the click to the end of observation; 0 if it came later.
+        delay: NaN where no conversion has been seen.
+        rate: The row model's chance of converting.
+        speed: By the row model, the log odds that a conversion comes before the median delay.
+        chance: By the row model, the chance of having converted so far.
+        earlier: Which rows precede the training period. They show the delay, and not the rate.
+    """
+
+    curve: DelayCurve
+    codes: Codes
+    weight: Floats
+    elapsed: Floats
+    delay: Floats
+    rate: Floats
+    speed: Floats
+    chance: Floats
+    earlier: Flags
+
+    @classmethod
+    def of(
+        cls, table: Table, clock: Clock, earlier: Table | None = None, model: RowModel | None = None
+    ) -> "Clicks":
+        """The rows to fit to. Without a `model`, they all have the log's mean rate and delay."""
+        own = len(table)
+        table = table if earlier is None else table.joined(earlier)
+        weight, rows = worth(table), np.arange(len(table))
+        waiting = np.flatnonzero(~table.converted)
+        if (stride := math.ceil(len(waiting) / _MOST_UNCONVERTED)) > 1:
+            # Heavy rows are few, and each matters.
+            sampled = waiting[weight[waiting] <= stride * weight.mean()]
+            weight[sampled] *= stride * (np.random.default_rng(0).random(len(sampled)) < 1 / stride)
+        rows = rows[weight > 0]
+        table, weight = table.take(rows), weight[rows]
+        # A few heavy rows must not pass for a peak in the delays.
+        limit = np.quantile(weight[table.converted], 0.99) if table.converted.any() else 1
+        curve = estimate_curve(table.delay, table.elapsed, clock, np.minimum(weight, 10 * limit))
+        mean = weight @ table.converted / (weight @ curve.arrived(table.elapsed))
+        return cls.scored(table, curve, weight, model or min(float(mean), 0.99), rows >= own)
+
+    @classmethod
+    def scored(
+        cls,
+        table: Table,
+        curve: DelayCurve,
+        weight: Floats,
+        model: RowModel | float,
+        earlier: Flags,
+    ) -> "Clicks":
+        """Exactly the table's rows, under a row model or at one rate.
+
+        A column `value` of the table, which the row model does not know, follows its codes.
+        """
+        codes, elapsed = table.codes(), table.elapsed.astype(np.float64)
+        if isinstance(model, RowModel):
+            rate, arrived = model.cvr(codes), model.arrived(codes, elapsed)
+            half = model.arrived(codes, np.full(len(table), curve.quantile(0.5)))
+            speed = log_odds(np.clip(half, 0.02, 0.98))
+        else:
+            rate, arrived = np.full(len(table), model), curve.arrived(elapsed)
+            speed = np.zeros(len(table))
+        if "value" in table.columns:
+            codes = np.column_stack([codes, table.columns["value"].astype(codes.dtype)])
+        rate = np.clip(rate, 1e-9, 0.999)
+        return cls(curve, codes, weight, elapsed, table.delay, rate, speed, rate * arrived, earlier)
+
+    def adjusted(self, factor: Floats, speed: Floats) -> "Clicks":
+        """These rows with their rates multiplied, and their speeds raised."""
+        moved = replace(self, rate=np.minimum(self.rate * factor, 0.999), speed=self.speed + speed)
+        arrived = hastened(np.minimum(self.chance / self.rate, 1), speed)
+        return replace(moved, chance=moved.rate * arrived)
+
+    @cached_property
+    def converted(self) -> Flags:
+        return ~np.isnan(self.delay)
+
+    @cached_property
+    def due(self) -> Floats:
+        """The conversions that each row is expected to bring in the end."""
+        return self.weight * self.rate
+
+    def by_speed(self, group: Index, groups: int) -> Floats:
+        """What is `due`, `(groups, speeds)`."""
+        size = len(SPEEDS)
+        place = np.clip((self.speed - SPEEDS[0]) / (SPEEDS[1] - SPEEDS[0]), 0, size - 1.001)
+        index, upper = group * size + place.astype(np.intp), self.due * (place % 1)
+        total = sums(index, self.due - upper, groups * size)
+        return (total + sums(index + 1, upper, groups * size)).reshape(groups, size)
+
+    @cached_property
+    def _typical(self) -> tuple[Floats, Floats]:
+        """Shares arrived of all clicks, and those of a click of speed 0 at the same times."""
+        typical = hastened(0.5, np.linspace(-14, 14, 281))
+        mix = self.by_speed(np.zeros(len(self.rate), np.intp), 1)[0]
+        overall = hastened(typical[:, None], SPEEDS) @ mix / mix.sum()
+        return np.r_[0, overall, 1], np.r_[0, typical, 1]
+
+    def arrived(self, elapsed: Floats, speed: Floats) -> Floats:
+        """The share due by `elapsed` at these speeds. Over all rows, it averages to the curve.
+
+        So a row model says only how clicks differ. If its distribution has the wrong shape, that
+        does not bias their sum.
+        """
+        return hastened(np.interp(self.curve.arrived(elapsed), *self._typical), speed)

@@ -1,0 +1,98 @@
+"""The cohort model: a common fit, and one for each field whose values have changes of their own."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from defcvr.cohorts.bins import Bins
+from defcvr.cohorts.clicks import Clicks, log_odds
+from defcvr.cohorts.common import CommonFit
+from defcvr.cohorts.counts import Triangle
+from defcvr.cohorts.level import Level, Track, logit_shift
+from defcvr.cohorts.replay import RECENT
+from defcvr.cohorts.segments import Screening, SegmentFit
+from defcvr.data.table import Floats
+
+_MOST_FIELDS = 2
+"""A third field mostly repeats what two have shown, and on real logs added only noise."""
+_LEAST_EVIDENCE = 2.0
+"""The log Bayes factor that earns a lone field a fit. Among `n` fields it takes `log n` more."""
+
+
+class CohortModel:
+    """Fits how a log moves apart from its row model.
+
+    Args:
+        fields: The columns of the codes that may show changes of their own.
+        always: One of those that is fitted whether it shows any or not.
+
+    Attributes:
+        whole: The common fit before any field's.
+        common: Fitted last, so that one large segment's change is not taken for everyone's.
+        segments: The fit of each field that has one, the clearest change first.
+    """
+
+    def __init__(
+        self, clicks: Clicks, fields: Sequence[int] = (), always: int | None = None
+    ) -> None:
+        self.clicks = clicks
+        self.whole = self.common = CommonFit(Triangle(clicks))
+        self.segments: dict[int, SegmentFit] = {}
+        least, waiting = _LEAST_EVIDENCE + math.log(max(len(fields), 1)), list(fields)
+        while waiting and len(self.segments) < _MOST_FIELDS:
+            screening = Screening(self.common)
+            evidence = {at: screening.evidence(clicks.codes[:, at]) for at in waiting}
+            waiting = [at for at in waiting if max(evidence[at]) > least]
+            if waiting:
+                # A change in the rate matters more than a speed that was a little off.
+                best = max(waiting, key=lambda at: (evidence[at][0] > least, max(evidence[at])))
+                waiting.remove(best)
+                self._fit_field(best, True, evidence[best][0] > least)
+        if always is not None and always not in self.segments:
+            steps, _ = Screening(self.common).evidence(clicks.codes[:, always])
+            self._fit_field(always, always in fields, steps > _LEAST_EVIDENCE)
+
+    def _fit_field(self, at: int, modelled: bool, apart: bool) -> None:
+        clicks = self.common.triangle.clicks
+        fit = self.segments[at] = SegmentFit(self.common, clicks.codes[:, at], modelled, apart)
+        clicks = clicks.adjusted(*fit.adjustments(clicks.codes[:, at], clicks.elapsed))
+        self.common = CommonFit(Triangle(clicks))
+
+    def offsets(self, elapsed: Floats) -> Floats:
+        """For a row model to train with, so that it takes no movement in time for an effect."""
+        common, clicks = self.common, self.clicks
+        shifts = logit_shift(np.maximum(common.so_far(), 0.01), clicks.rate, clicks.weight)
+        shifts -= np.average(shifts[common.bins.of(common.triangle.row - 1)], weights=clicks.weight)
+        return shifts[common.bins.of(common.triangle.row_of(elapsed) - 1)]
+
+    def level(self, scale: float = 1.0) -> Level:
+        """What makes the row model's rates those of the lasting level, times `scale`."""
+        elapsed = self.clicks.elapsed
+        recent = np.flatnonzero(elapsed <= max(np.quantile(elapsed, 0.05), elapsed.min() + RECENT))
+        codes = self.clicks.codes[recent]
+        rate, weight = self.clicks.rate[recent], self.clicks.weight[recent]
+        tracks, apart = [], np.ones((len(recent), 2))
+        for at, fit in self.segments.items():
+            level = fit.level()
+            apart *= level[fit.segment_of(codes[:, at]), :2]
+            # The values without a segment of their own move together, like new ones.
+            rest = level[-1] if len(level) > len(fit.values) else np.ones(level.shape[1])
+            shared = logit_shift(rest, rate, weight)
+            members = (self.clicks.codes[:, at] == value for value in fit.values)
+            own = [
+                logit_shift(factor, self.clicks.rate[rows], self.clicks.weight[rows]) - shared
+                for factor, rows in zip(level, members, strict=False)
+            ]
+            ages = self._ages(fit.bins)
+            tracks += [Track.of(ages, shared), Track.of(ages, own, at, fit.values)]
+        # Whether a change lasts is judged on what all the fits together do to the recent clicks.
+        ahead, now = self.common.level[:2] * np.average(apart, 0, weight * rate)
+        due = scale * self.whole.lasting(now, ahead) * (weight @ rate)
+        shifted = 1 / (1 + np.exp(-log_odds(rate) - Level(tuple(tracks)).shift(codes)))
+        shifts = logit_shift(self.common.level * scale, rate, weight)
+        shifts[0] = logit_shift(due / (weight @ shifted), shifted, weight)
+        return Level((Track.of(self._ages(self.common.bins), shifts), *tracks))
+
+    def _ages(self, bins: Bins) -> Floats:
+        return self.common.triangle.days_ago(np.maximum(bins.middles, 0))

@@ -1,0 +1,115 @@
+"""The conversions that clicks already made will still bring, as joint draws."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from defcvr.cohorts.clicks import Clicks
+from defcvr.cohorts.model import CohortModel
+from defcvr.data.table import Floats, Index, sums
+
+COVERAGE = 0.9
+DRAWS = 1000
+_CHUNK = 2**20
+"""Draws, of all groups together, that are made at a time."""
+
+
+def still_converts(cvr: Floats, arrived: Floats) -> Floats:
+    """The chance of a conversion, given none while the share `arrived` of them was due."""
+    late = cvr * (1 - arrived)
+    return late / np.maximum(1 - cvr + late, np.finfo(float).tiny)
+
+
+class Pending:
+    """Each open click's chance of converting still, and how far sums of those may be off.
+
+    A draw of a group's sum takes one draw of the common fit, one of a field's segments, and then
+    chance, as overdispersed as the log's own counts are.
+
+    Args:
+        clicks: All those younger than the window, under the row model that `model` was given.
+        field: The field whose segments' doubts count; by default the one that changed most clearly.
+
+    Attributes:
+        chance: For each of `clicks`; 0 if it has converted.
+    """
+
+    def __init__(self, model: CohortModel, clicks: Clicks, field: int | None = None) -> None:
+        common, random = model.common, np.random.default_rng(0)
+        for at, fit in model.segments.items():
+            clicks = clicks.adjusted(*fit.adjustments(clicks.codes[:, at], clicks.elapsed))
+        self._weight, self._dispersion = clicks.weight, common.posterior.total_dispersion
+        cohort = common.triangle.row_of(clicks.elapsed) - 1
+        self._cell = age = common.bins.of(cohort)
+        factor, draws = common.to_come(DRAWS, random, model.whole.past_error())
+        self._factors = draws[:, None, : age.max(initial=0) + 1]
+
+        arrived = common.triangle.clicks.arrived(clicks.elapsed, clicks.speed)
+        chance = still_converts(clicks.rate, arrived) * factor[age] * ~clicks.converted
+        # A row model has seen which clicks converted, and so rates the open ones too low.
+        due = clicks.due @ ((1 - arrived) * factor[age])
+        self.chance = np.minimum(chance * due / max(float(clicks.weight @ chance), 1e-300), 1)
+
+        self._own = np.zeros(len(age))
+        field = next(iter(model.segments), None) if field is None else field
+        if field is not None and len(age):
+            fit, value = model.segments[field], clicks.codes[:, field]
+            doubts = fit.doubts(DRAWS, random)[
+                ..., fit.bins.of(common.bins.starts[: age.max() + 1])
+            ]
+            segment = np.minimum(fit.segment_of(value), doubts.shape[1] - 1)
+            self._factors, self._cell = self._factors * doubts, segment * doubts.shape[2] + age
+            known = model.clicks
+            seen = sums(known.codes[:, field], known.weight * known.chance, value.max() + 1)
+            self._own = fit.own_variance(seen)[value] * (segment == len(fit.values))
+        self._factors = np.ascontiguousarray(self._factors.reshape(DRAWS, -1).T)
+
+    def draws(self, group: Index, groups: int, apart: bool = False) -> Iterator[Floats]:
+        """The groups' conversions to come, as `(some groups, DRAWS)` in the groups' order.
+
+        Args:
+            apart: Whether the groups are the values of the field, so that a value too small for a
+                segment gets a doubt of its own.
+        """
+        random, due = np.random.default_rng(1), self._weight * self.chance
+        total, square, own = (sums(group, due * x, groups) for x in (1, self.chance, self._own))
+        total = np.maximum(total, 1e-300)
+        # A sum of unequal chances varies about as much as this many equal ones.
+        trials = np.ceil(total / np.clip(square / total, 1e-6, 1))
+        noise = own / total * apart + (self._dispersion - 1) / np.maximum(total, 1e-3)
+        order = np.argsort(group, kind="stable")
+        size = max(_CHUNK // max(DRAWS, len(self._factors)), 1)
+        for start in range(0, groups, size):
+            part = slice(start, start + size)
+            rows = order[slice(*np.searchsorted(group[order], [start, start + size]))]
+            place = (group[rows] - start) * len(self._factors) + self._cell[rows]
+            mass = sums(place, due[rows], len(total[part]) * len(self._factors))
+            means = mass.reshape(-1, len(self._factors)) @ self._factors
+            shape = 1 / np.maximum(noise[part, None], 1e-9)
+            means *= random.gamma(shape, 1 / shape, means.shape)
+            yield _binomial(random, trials[part, None], means)
+
+    def intervals(self, group: Index, groups: int, apart: bool = False) -> tuple[Floats, Floats]:
+        """The lower and upper bounds `(2, groups)` of each group's sum, and those `(2,)` of all."""
+        tails = (1 - COVERAGE) / 2, (1 + COVERAGE) / 2
+        # Spread over a unit, whole counts give intervals that hold no more often than they say.
+        jitter = np.random.default_rng(2).uniform(-0.5, 0.5, DRAWS)
+        bounds, total = [], np.zeros(DRAWS)
+        for draws in self.draws(group, groups, apart):
+            bounds.append(np.quantile(draws + jitter, tails, 1))
+            total += draws.sum(0)
+        both = np.column_stack([*bounds, np.quantile(total + jitter, tails)])
+        mean, most = (
+            np.append(each := sums(group, self._weight * part, groups), each.sum())
+            for part in (self.chance, self.chance > 0)
+        )
+        both = np.stack(
+            [np.clip(np.ceil(both[0]), 0, mean), np.clip(np.floor(both[1]), mean, most)]
+        )
+        return both[:, :-1], both[:, -1]
+
+
+def _binomial(random: np.random.Generator, trials: Floats, mean: Floats) -> Floats:
+    """With more trials where the mean would not fit in them."""
+    trials = np.maximum(trials, np.ceil(mean)).clip(1, 1e15)
+    return random.binomial(trials.astype(np.int64), np.minimum(mean / trials, 1)).astype(float)
