@@ -1,7 +1,7 @@
 """Runs the named benchmarks, or all of them, and prints Markdown tables.
 
 Run nothing else meanwhile. Those on real data need $DEFCVR_DATA with
-coat/coat.zip and repeat_purchases/log.parquet.
+coat/coat.zip, repeat_purchases/log.parquet and logs/.
 """
 
 import argparse
@@ -22,6 +22,7 @@ BENCHMARKS = {
     "kills": "kills:kills",
     "coat": "accuracy:coat",
     "purchases": "accuracy:purchases",
+    "logs": "real_logs:replays",
     "truth": "accuracy:truth",
     "coverage": "forecasts:synthetic",
     "forecasts": "forecasts:purchases",

@@ -25,7 +25,7 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     "no mature click": {"days": 28},
     "rare conversions": {"base_rate": 0.02},
 }
-_WORLDS = 10
+_WORLDS = 20
 CUTOFFS = ("2017-08-01", "2017-09-01", "2017-10-01", "2017-11-01")
 
 

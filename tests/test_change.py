@@ -75,8 +75,11 @@ def test_every_delay_correction_follows_a_change(delay):
     assert np.mean([*bids(fitted(world, delay=delay)).values()]) == pytest.approx(0.5, rel=0.13)
 
 
-@pytest.mark.parametrize("method", ["auto", "logreg_dfm", "counting"])
-def test_counts_and_samples_give_the_rates_of_their_clicks(method):
+# Early stopping on a few thousand rows is noisy. Flattened rates would be 40 to 90% off.
+@pytest.mark.parametrize(
+    ("method", "tolerance"), [("auto", 0.07), ("counting", 0.1), ("logreg_dfm", 0.25)]
+)
+def test_counts_and_samples_give_the_rates_of_their_clicks(method, tolerance):
     world = World(daily=600)
     rows = world.frame()
     rows = rows.assign(**{name: rows[name].dt.floor("D") for name in list(rows)[:2]})
@@ -86,7 +89,7 @@ def test_counts_and_samples_give_the_rates_of_their_clicks(method):
     whole = bids(fitted(world, rows, method=method))
     for frame in counts, sample:
         assert bids(fitted(world, frame, method=method, weight="n")) == pytest.approx(
-            whole, rel=0.13
+            whole, rel=tolerance
         )
 
 
