@@ -81,7 +81,7 @@ def test_effects_that_do_not_last_are_scaled_down_and_the_others_are_not():
     result = trained(data)
     [note] = [note for note in result.notes if note.startswith("Fading")]
     kept = {name: int(share) for name, share in re.findall(r"(\w) to (\d+)%", note)}
-    assert kept["a"] < 30
+    assert kept["a"] < 45  # The cohort model takes part of the largest values' changes.
     assert kept.get("b", 100) > 75  # Not knowing `a` flattens the other log odds a little.
     ours, plain = (
         log_losses(one.model.cvr(data.test.codes), data.test.label).mean()

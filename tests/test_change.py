@@ -142,3 +142,18 @@ def test_train_and_forecast_print_the_findings(tmp_path, capsys):
         log = "dataset=log", f"dataset.path={path}", "dataset.window=21d"
         main([command, "method=logreg_dfm", *log, f"hydra.run.dir={tmp_path / command}"])
         assert "A gap in conversion tracking" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("left", [0.0, 0.2])
+def test_one_campaigns_collapse_leaves_the_others_apart(left):
+    world = World(daily=800)
+    world.thin(world.of("fast") & (world.day > world.days - 18), 1 - left)
+    found = bids(fitted(world))
+    assert found.pop("fast") == pytest.approx(left, abs=0.08)
+    assert found == pytest.approx(dict.fromkeys(found, 1), rel=0.15)
+
+
+def test_a_complete_log_is_forecast_by_group():
+    world = World(daily=100)
+    table = forecast(world, world.frame(stale=-30), by="campaign", as_of="2026-06-01").table
+    assert table["upper"].to_pylist() == table["observed"].to_pylist()

@@ -63,6 +63,12 @@ def test_what_passes_is_not_followed(kind, happening):
     assert bid(happening(World(1, **kind))) == pytest.approx(1, abs=0.07)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_collapse_is_followed(kind):
+    world = World(**kind)
+    assert bid(world.thin(world.day > world.days - 20, 0.96)) == pytest.approx(0.04, abs=0.025)
+
+
 def test_chance_among_fifty_conversions_is_not_followed():
     for seed in range(8):
         common = World(seed, daily=8).fitted()[0].common

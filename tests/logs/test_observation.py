@@ -61,6 +61,40 @@ def test_steady_logs_and_closed_weekends_are_not_behind():
     assert lag(frame) == 0
 
 
+def test_a_real_collapse_is_not_a_stop():
+    for seed in range(6):
+        world = World(seed, daily=400)
+        assert lag(world.thin(world.day > 45, 0.95).frame()) == 0
+
+
+def test_counts_are_evidence_as_their_clicks_are():
+    rows = to_the_day(World(daily=3000, window=4).frame(1))[["click_time", "conversion_time"]]
+    counts = rows.groupby(list(rows), dropna=False).size().rename("n").reset_index()
+    one, other = source(rows).cut(), source(counts, weight="n").cut()
+    assert other.silence.due == pytest.approx(one.silence.due, rel=0.1)
+    assert other.counts["clicks_not_followed"] == one.counts["clicks_not_followed"] > 2500
+
+
+@pytest.mark.parametrize(("column", "share"), [("click_time", 0.05), ("conversion_time", 1)])
+def test_any_number_of_placeholders_is_stray(column, share):
+    frame = World(daily=30).frame()
+    rows = frame[frame["conversion_time"].isna()].sample(frac=share, random_state=0).index
+    frame.loc[rows, column] = pd.Timestamp("2099-12-31")
+    cut = source(frame).cut()
+    assert len(cut.strays) == len(rows)
+    assert cut.elapsed.min() < 0.5
+
+
+def test_the_last_conversions_of_a_complete_log_are_not_stray():
+    for seed in range(10):
+        world = World(seed, daily=40)
+        cut = source(world.frame(stale=-30)).cut()
+        assert (len(cut.strays), np.isfinite(cut.delay).sum()) == (
+            0,
+            np.isfinite(world.arrival).sum(),
+        )
+
+
 def test_conversions_may_run_on_after_the_clicks():
     world = World(daily=300)
     cut = source(world.frame(stale=-10)).cut()

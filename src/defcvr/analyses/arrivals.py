@@ -54,7 +54,7 @@ class Arrivals:
             shares = [sums(weekday, n) / max(n.sum(), 1e-9) for n in (recorded, expected)]
             expected *= np.minimum(shares[0] / np.maximum(shares[1], 1e-9), 7)[weekday]
         unit = max(
-            float(weight[seen].mean()),
+            float(weight[seen & (weight > 0)].mean()),
             cohorts.common.posterior.dispersion * weight.mean(dtype=float).clip(max=1),
         )
         return cls(first, recorded, expected, unit)

@@ -13,6 +13,7 @@ from defcvr.data.logs.axis import DAY, NEVER, in_words
 from defcvr.data.logs.cut import Cut, counted
 from defcvr.data.logs.parsed import factorize
 from defcvr.data.table import Flags, Floats
+from defcvr.data.weights import effective_rows
 
 _FEW_CONVERSIONS = 30
 _UNSEEN_SHARE = 0.1
@@ -102,7 +103,7 @@ def stray_times(cut: Cut) -> Iterator[Finding]:
             "stray_times",
             f"The log has {counted(len(cut.strays), 'time')} long after all the others, such as "
             f"{cut.spell(int(cut.strays.max()))}.",
-            "They are set aside. Mend them if they stand for real clicks or conversions.",
+            "They are set aside. Mend any that stand for real clicks or conversions.",
         )
 
 
@@ -273,8 +274,7 @@ def _only_converted(rows: Flags, converted: Flags) -> bool:
 
 def effective_share(propensity: Floats) -> float:
     """The effective sample size of the weights 1 / propensity, as a share of the rows."""
-    weights = 1 / propensity.astype(np.float64)
-    return float(weights.mean() ** 2 / np.square(weights).mean())
+    return effective_rows(1 / propensity.astype(np.float64)) / len(propensity)
 
 
 def overlap(cut: Cut) -> Iterator[Finding]:

@@ -50,7 +50,7 @@ class Forecast:
             for name in ("observed", "to_come", "expected", "lower", "upper")
         )
         if not self.total["to_come"]:
-            return f"No click is still open, so the {seen} conversions so far are final."
+            return f"No more conversions are due, so the {seen} conversions so far are final."
         return (
             f"{seen} conversions so far, and about {due} still to come: {expected} in all "
             f"({COVERAGE:.0%} interval {lower} to {upper})."

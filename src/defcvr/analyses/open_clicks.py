@@ -62,7 +62,11 @@ class OpenClicks:
         clicks = Clicks.of(table, cut.clock, earlier, model)
         cohorts = CohortModel(clicks, range(fields), field)
         young = Clicks.scored(
-            table.take(rows), clicks.curve, weight[rows], model or clicks.rate[0], 0 * rows > 0
+            table.take(rows),
+            clicks.curve,
+            weight[rows],
+            model or clicks.rate[0],
+            np.zeros(len(rows), bool),
         )
         unit = 1.0 if table.weight is None else float(table.weight.sum(dtype=float) / weight.sum())
         return cls(cut, cohorts, Pending(cohorts, young, field), rows, unit, by is not None)

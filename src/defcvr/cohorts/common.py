@@ -22,6 +22,8 @@ from defcvr.data.table import Floats, sums
 _DETAIL, _SPEED_DETAIL, _DELAY_BINS = 80, 10, 10
 _CALENDAR_MEMORY = 4
 """What the calendar has done for this many horizons (two windows) joins the rate."""
+LONGEST_SHOCK = 16
+"""In periods. What lasts longer is given to click time, unless it was an outage."""
 _SHOCK_DOUBT = 0.35
 """The relative error in a shock's size, as the usual conversions of those days are not known."""
 _FEW_REPLAYS = 2.0
@@ -95,13 +97,17 @@ class CommonFit:
         # A change of three days is as likely to pass as to last; one of ten days mostly lasts.
         events = [
             priors.steps("step", "click", click, 1 / 1000, 0.6),
-            priors.episodes("burst", "click", click, 1 / 100, 1.0),
-            priors.episodes("shock", "calendar", calendar, 1 / 50, 1.2),
+            priors.episodes("burst", "click", click, 1 / 100, 1.0, np.inf),
+            priors.episodes("shock", "calendar", calendar, 1 / 50, 1.2, LONGEST_SHOCK),
+            priors.outages("shock", "calendar", calendar, 1 / 50, LONGEST_SHOCK),
         ]
         self.posterior = Posterior(counts, effects, events)
 
     def _mean(self, *without: str) -> Floats:
-        """Of each cell's count, without the named effects and events."""
+        """Of each cell's count, without the named effects and events.
+
+        What has been seen keeps its total.
+        """
         return self.posterior.mean(self.posterior.values - self.posterior.part(*without))[0]
 
     def _shock_means(self) -> list[Floats]:
@@ -136,8 +142,12 @@ class CommonFit:
         return self._mean() / self.counts.expected[0] * np.where(self.counts.seen, 1, self.loading)
 
     def entry_factor(self, *without: str) -> Floats:
-        """`factor` for each entry of the triangle, without the named events."""
-        return (self.factor * self._mean(*without) / self._mean())[self.counts.cell]
+        """`factor` for each entry of the triangle, without the named effects and events.
+
+        What has been seen keeps its total.
+        """
+        kept, mean, seen = self._mean(*without), self._mean(), self.counts.seen
+        return (self.factor * kept / mean * (mean @ seen) / (kept @ seen))[self.counts.cell]
 
     def shock_profile(self, calendar: Bins) -> Floats:
         """What shocks add to the calendar, as the mean over each of these other bins."""
@@ -179,9 +189,10 @@ class CommonFit:
 
     @cached_property
     def _steady(self) -> tuple[Floats, Floats]:
-        """By cohort and delay: the conversions seen, and those due if nothing had ever moved."""
+        """By cohort and delay: the conversions seen, and those due if only outages had happened."""
         fit, triangle, counts = self.posterior, self.triangle, self.counts
-        expected = fit.mean(fit.part("earlier", "weekday"))[0] * counts.seen
+        outages = np.minimum(fit.part("shock"), 0)
+        expected = fit.mean(fit.part("earlier", "weekday") + outages)[0] * counts.seen
         delay = counts.index["delay"]
         expected *= ((sums(delay, counts.observed[0]) + 1e-9) / (sums(delay, expected) + 1e-9))[
             delay

@@ -19,13 +19,14 @@ import numpy as np
 
 from defcvr.cohorts.clicks import hastened
 from defcvr.cohorts.counts import Counts
-from defcvr.cohorts.priors import Effect, Events, log_bayes_factor
+from defcvr.cohorts.priors import SCALES, Effect, Events, log_bayes_factor, size_evidence
 from defcvr.data.table import Flags, Floats, Index, sums
 
 SPEED = "speed"
 """The one axis whose values move conversions between delays, and leave their total alone."""
-_ROUNDS, _FIRST_EVENTS = 13, 2
-"""Events wait for the rounds in which a delay's shape, far off at the start, may look like one."""
+_ROUNDS, _SEARCH = 14, range(2, 11)
+"""Events are searched for once the delay's shape, far off at the start, no longer looks like one.
+In the last rounds the priors stay as they are, so that the values settle."""
 _MOST_EVENTS = 6
 _CANDIDATES = 16
 """The likeliest versions of an event that are averaged."""
@@ -166,15 +167,15 @@ class Posterior:
             # The first rounds have no events yet, and would take a sale for clumps.
             # Nor may a clump hide behind a rise on the click clock that it caused itself.
             rise = np.maximum(self._term("click", self.part("burst", "step"), slice(None)), 0)
-            usual = mean * np.exp(-rise) * (2 if number < _FIRST_EVENTS + 2 else 1)
+            usual = mean * np.exp(-rise) * (2 if number < _SEARCH.start + 2 else 1)
             capped = self._without_clumps(usual, self.misfit + uneven)
             observed, mean, uneven = (x[:, seen] for x in (counts.by_cell(capped), mean, uneven))
             if number:
                 self._estimate_noise(observed, mean, uneven, fitted)
             weight = trust * mean / (self.dispersion + (self.misfit + uneven) * mean)
-            fitted = self._step(weight, observed / mean - 1, seen, number >= _FIRST_EVENTS)
+            fitted = self._step(weight, observed / mean - 1, seen, number in _SEARCH)
             uneven = (_UNEVEN * self._term("calendar", self.part("shock"), slice(None))) ** 2
-            if number < _ROUNDS - 2:
+            if number < _SEARCH[-1]:
                 self._estimate_variances()
         self.clumps = counts.by_cell(counts.count - capped)
         clumps = np.sort(counts.count - capped)[:-1]
@@ -201,7 +202,7 @@ class Posterior:
         self.misfit = float(np.clip(misfit, 0, _MOST_MISFIT))
         self.dispersion = 1 + max(linear @ (target - self.misfit * square) / (linear @ linear), 0)
 
-    def _step(self, weight: Floats, residual: Floats, cells: Index, events: bool) -> float:
+    def _step(self, weight: Floats, residual: Floats, cells: Index, search: bool) -> float:
         """One step of Fisher scoring. Returns the effective number of parameters."""
         information, gradient = self._derivatives(weight, residual, cells)
         prior = np.zeros((self.size, self.size))
@@ -212,8 +213,11 @@ class Posterior:
             np.eye(self.size) + information @ prior, np.concatenate([information, working], 2)
         )
         self._prior, self._information, self._score = prior, solved[..., :-1], solved[..., -1]
-        if events:
+        if search:
             self._find_events()
+        else:
+            for event in self.events:
+                self._add(event)
         change = (self._prior @ self._score[..., None])[..., 0] - self.values
         # Far from the optimum, a full step on a logarithm overshoots.
         self.values += change / np.maximum(np.abs(change).max(1, keepdims=True) / 1.5, 1)
@@ -253,6 +257,7 @@ class Posterior:
         stop = np.concatenate([k.stop + self.axes[k.axis].start for k in self.kinds])
         odds = np.log(np.concatenate([k.odds for k in self.kinds]))
         size = np.array([k.size for k in self.kinds])[kind]
+        below = np.array([k.below for k in self.kinds])[kind]
         searching = np.ones((len(self.values), 1), bool)
         self.events = []
         while searching.any() and len(self.events) < _MOST_EVENTS:
@@ -263,15 +268,20 @@ class Posterior:
             scores = np.pad(self._score.cumsum(1), ((0, 0), (1, 0)))
             score = scores[:, stop] - scores[:, start]
             belief = odds + log_bayes_factor(score, information, size)
+            belief[score >= below * np.maximum(information, 1e-9)] = -1e3
             best = np.argsort(-belief, 1)[:, :_CANDIDATES]
-            belief, information = (np.take_along_axis(x, best, 1) for x in (belief, information))
+            belief, information, score = (
+                np.take_along_axis(x, best, 1) for x in (belief, information, score)
+            )
             some = np.logaddexp.reduce(belief, 1, keepdims=True)
             total = np.logaddexp(0, some)
             chance = np.exp(belief - total) * searching
             # With one size for all versions, they share the amount as they share the chance.
-            slab = (np.exp(belief - some) * size[best] ** 2).sum(1, keepdims=True)
+            shares = np.exp(odds[best] + size_evidence(score, information, size[best]) - some)
+            slab = (shares * (SCALES[:, None, None] * size[best]) ** 2).sum((0, 2))[:, None]
             variance = chance / (1 / slab + np.exp(-total) * np.maximum(information, 0))
-            self._add(Event(kind[best], (start[best], stop[best]), chance, variance))
+            self.events.append(Event(kind[best], (start[best], stop[best]), chance, variance))
+            self._add(self.events[-1])
             searching = chance.sum(1, keepdims=True) > 0.5
 
     def _add(self, event: Event) -> None:
@@ -282,4 +292,3 @@ class Posterior:
         self._information = self._information - gain @ moved.transpose(0, 2, 1)
         self._score = self._score - (gain @ (back @ self._score[..., None]))[..., 0]
         self._prior = self._prior + root @ back
-        self.events.append(event)

@@ -17,7 +17,8 @@ def logit_shift(factor: Floats, rate: Floats, weight: Floats | None = None) -> F
     pick = slice(None, None, len(rate) // 1000 + 1)
     moved = 1 / (1 + np.exp(-log_odds(rate[pick]) - shifts[:, None]))
     means = np.average(moved, 1, None if weight is None else weight[pick])
-    target = np.minimum(factor * means[120], max(_HIGHEST, means[120]))
+    mean = means[np.abs(shifts).argmin()]
+    target = np.minimum(factor * mean, max(_HIGHEST, mean))
     return np.interp(np.log(np.maximum(target, 1e-300)), np.log(means), shifts)
 
 

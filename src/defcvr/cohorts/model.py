@@ -12,7 +12,7 @@ from defcvr.cohorts.counts import Triangle
 from defcvr.cohorts.level import Level, Track, logit_shift
 from defcvr.cohorts.replay import RECENT
 from defcvr.cohorts.segments import Screening, SegmentFit
-from defcvr.data.table import Floats
+from defcvr.data.table import Floats, Table
 
 _MOST_FIELDS = 2
 """A third field mostly repeats what two have shown, and on real logs added only noise."""
@@ -26,6 +26,7 @@ class CohortModel:
     Args:
         fields: The columns of the codes that may show changes of their own.
         always: One of those that is fitted whether it shows any or not.
+        speeds: Whether a field is also fitted for speeds that the row model has wrong.
 
     Attributes:
         whole: The common fit before any field's.
@@ -34,7 +35,11 @@ class CohortModel:
     """
 
     def __init__(
-        self, clicks: Clicks, fields: Sequence[int] = (), always: int | None = None
+        self,
+        clicks: Clicks,
+        fields: Sequence[int] = (),
+        always: int | None = None,
+        speeds: bool = True,
     ) -> None:
         self.clicks = clicks
         self.whole = self.common = CommonFit(Triangle(clicks))
@@ -43,7 +48,7 @@ class CohortModel:
         while waiting and len(self.segments) < _MOST_FIELDS:
             screening = Screening(self.common)
             evidence = {at: screening.evidence(clicks.codes[:, at]) for at in waiting}
-            waiting = [at for at in waiting if max(evidence[at]) > least]
+            waiting = [at for at in waiting if max(evidence[at][: 1 + speeds]) > least]
             if waiting:
                 # A change in the rate matters more than a speed that was a little off.
                 best = max(waiting, key=lambda at: (evidence[at][0] > least, max(evidence[at])))
@@ -59,12 +64,17 @@ class CohortModel:
         clicks = clicks.adjusted(*fit.adjustments(clicks.codes[:, at], clicks.elapsed))
         self.common = CommonFit(Triangle(clicks))
 
-    def offsets(self, elapsed: Floats) -> Floats:
+    def offsets(self, table: Table) -> Floats:
         """For a row model to train with, so that it takes no movement in time for an effect."""
         common, clicks = self.common, self.clicks
-        shifts = logit_shift(np.maximum(common.so_far(), 0.01), clicks.rate, clicks.weight)
-        shifts -= np.average(shifts[common.bins.of(common.triangle.row - 1)], weights=clicks.weight)
-        return shifts[common.bins.of(common.triangle.row_of(elapsed) - 1)]
+        elapsed = table.elapsed
+        factor = common.so_far()[common.bins.of(common.triangle.row_of(elapsed) - 1)]
+        factor /= np.average(
+            common.so_far()[common.bins.of(common.triangle.row - 1)], weights=clicks.due
+        )
+        for at, fit in self.segments.items():
+            factor *= fit.movement(table.field(at), elapsed)
+        return logit_shift(np.maximum(factor, 0.003), clicks.rate, clicks.weight)
 
     def level(self, scale: float = 1.0) -> Level:
         """What makes the row model's rates those of the lasting level, times `scale`."""

@@ -13,6 +13,8 @@ _SIZES = np.append(0, np.geomspace(0.1, 60, 24))
 _SIZE_PRIOR = _SIZES * (1 + _SIZES / 3) ** -5
 _SIZE_PRIOR[0] = _SIZE_PRIOR.sum()
 """Even odds that the effect is absent; else a Lomax distribution of mean 1, whose tail is long."""
+SCALES, _SCALE_ODDS = np.array([1.0, 4.0]), np.log([0.9, 0.1])
+"""One event in ten is far larger than usual, such as a campaign that stops converting."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,8 @@ class Events:
 
     Attributes:
         odds: Of each, before seeing the log.
-        size: The standard deviation of the amount.
+        size: The usual standard deviation of the amount.
+        below: The amount must appear to be below this.
     """
 
     name: str
@@ -97,12 +100,22 @@ class Events:
     stop: Index
     odds: Floats
     size: float
+    below: float = np.inf
+
+
+def size_evidence(score: Floats, information: Floats, size: Floats | float) -> Floats:
+    """For each of `SCALES` of an event's size, on a first axis: its log odds times Bayes factor.
+
+    The amount is normal with that standard deviation, against being 0.
+    """
+    shape = -1, *[1] * np.ndim(score)
+    spread = SCALES.reshape(shape) * size
+    gain = spread**2 * np.maximum(information, 0)
+    return ((spread * score) ** 2 / (1 + gain) - np.log1p(gain)) / 2 + _SCALE_ODDS.reshape(shape)
 
 
 def log_bayes_factor(score: Floats, information: Floats, size: Floats | float) -> Floats:
-    """For an amount that is normal with the standard deviation `size`, against its being 0."""
-    gain = size**2 * np.maximum(information, 0)
-    return ((size * score) ** 2 / (1 + gain) - np.log1p(gain)) / 2
+    return np.logaddexp(*size_evidence(score, information, size))
 
 
 def steps(name: str, axis: str, bins: Bins, rate: float, size: float) -> Events:
@@ -111,15 +124,27 @@ def steps(name: str, axis: str, bins: Bins, rate: float, size: float) -> Events:
     return Events(name, axis, 0 * stop, stop, rate * bins.widths[stop - 1], size)
 
 
-def episodes(name: str, axis: str, bins: Bins, rate: float, size: float) -> Events:
+def episodes(name: str, axis: str, bins: Bins, rate: float, size: float, longest: float) -> Events:
     """Changes that pass. `rate` of them begin in a period, and one in `n**2` lasts `n` or more.
 
-    One that is not over yet is ever less likely to be passing, by a factor of `e` each week.
+    One that is not over, or only just, is ever less likely to be passing: by a factor of `e` in
+    every five periods that it has lasted.
     """
     start, stop = np.triu_indices(len(bins) + 1, 1)
-    start, stop = (each[bins.edges[start] >= 0] for each in (start, stop))
-    length = (bins.edges[stop] - bins.edges[start]).astype(float)
+    kept = (bins.edges[start] >= 0) & (bins.edges[stop] - bins.edges[start] <= longest)
+    start, stop = start[kept], stop[kept]
+    since, length = bins.edges[start], bins.edges[stop] - bins.edges[start]
     # Where bins are wide, a candidate stands for many starts and lengths.
-    over = 2 * bins.widths[start] / (length + 1.5)
-    share = np.where(bins.edges[start] > 0, over, np.exp(np.maximum((1 - length) / 7, -50)))
-    return Events(name, axis, start, stop, rate * bins.widths[stop - 1] * share / length**2, size)
+    share = np.where(since > 0, 2 * bins.widths[start] / (length + 1.5), 1.0)
+    share *= np.where(since <= length / 5, np.exp(np.maximum((1 - length) / 5, -50)), 1)
+    return Events(name, axis, start, stop, rate * bins.widths[stop - 1] * share / length**2.0, size)
+
+
+def outages(name: str, axis: str, bins: Bins, rate: float, shortest: float) -> Events:
+    """Long episodes that are well over, and in which under a third of the usual count came."""
+    every = episodes(name, axis, bins, rate, 2.5, np.inf)
+    since, length = bins.edges[every.start], bins.edges[every.stop] - bins.edges[every.start]
+    kept = (length > shortest) & (since > length / 5)
+    return Events(
+        name, axis, every.start[kept], every.stop[kept], every.odds[kept], every.size, -1.1
+    )

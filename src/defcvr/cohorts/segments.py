@@ -10,17 +10,19 @@ import numpy as np
 
 from defcvr.cohorts import priors
 from defcvr.cohorts.clicks import Clicks, hastened
-from defcvr.cohorts.common import CommonFit, earlier_effect
+from defcvr.cohorts.common import LONGEST_SHOCK, CommonFit, earlier_effect
 from defcvr.cohorts.counts import Counts
 from defcvr.cohorts.inference import SPEED, Posterior
 from defcvr.cohorts.launches import Established, Launch
 from defcvr.cohorts.priors import Effect, Events
 from defcvr.data.table import Floats, Index, sums
 
-_DETAIL, _SPEED_DETAIL, _DELAY_BINS = 12, 3, 4
+_DETAIL, _SPEED_DETAIL, _DELAY_BINS = 18, 3, 4
 _MOST_SEGMENTS, _LEAST_DUE = 60, 15
 """Only the values with the most conversions due, and at least 15, are segments of their own."""
+_CHANGES = "step", "burst", "spell", "pace", "rush", "shape", "wave"
 _LARGE = 100
+"""Conversions from which a segment's own total is trusted as much as its fit."""
 _SLIGHT_SHOCK = 0.1
 """A sale hits fast and slow segments most unequally, so periods with a larger shock say little."""
 _STEP_RATE, _STEP_SIZE = 1 / 1000, 0.6
@@ -36,7 +38,7 @@ def _largest(clicks: Clicks, value: Index) -> Index:
 
 def _segment_of(value: Index, values: Index) -> Index:
     """The position in `values`, or else one past it: all other values form a last segment."""
-    segment = np.full(max(int(value.max()), int(values.max(initial=0))) + 1, len(values))
+    segment = np.full(max(int(value.max(initial=0)), int(values.max(initial=0))) + 1, len(values))
     segment[values] = np.arange(len(values))
     return segment[value]
 
@@ -65,9 +67,10 @@ class Screening:
     def evidence(self, value: Index) -> tuple[float, float]:
         """The log Bayes factors for steps, and for speeds, of the segments' own, by score tests."""
         clicks, bins = self.clicks, len(self.bins)
-        if (count := len(values := _largest(clicks, value)) + 1) < 3 - (value != value[0]).any():
+        values = _largest(clicks, value)
+        if not len(values) or (value == value[0]).all():
             return -np.inf, -np.inf
-        segment = _segment_of(value, values)
+        segment, count = _segment_of(value, values), len(values) + 1
         seen, due = (
             sums(segment * bins + self.bin, part, count * bins).reshape(count, bins)[:-1]
             for part in (self.seen, self.due)
@@ -118,8 +121,8 @@ class SegmentFit:
         value: Each click's value in that column, as a code.
         modelled: Whether the row model knows the column. Its rate for each value then stands, as
             far as the value has not changed and its speed was right.
-        apart: Whether the segments have changed apart. The common steps are then left out, since
-            one large segment may have caused them.
+        apart: Whether the segments have changed apart. The common changes are then left out,
+            since one large segment may have caused them.
 
     Attributes:
         values: Those that are segments of their own, in order.
@@ -139,7 +142,7 @@ class SegmentFit:
             "calendar": calendar.of(triangle.cohort - triangle.delay),
             "delay": delay.of(triangle.delay),
         }
-        factor = common.entry_factor("step", "burst") if apart else common.entry_factor()
+        factor = common.entry_factor(*_CHANGES * apart)
         counts = Counts.of(triangle, axes, segment, factor)
         trust = 1 / (1 + (common.shock_profile(calendar) / _SLIGHT_SHOCK) ** 2)
         spreads, self._centre = (0.0, 0.0), np.zeros((len(counts.expected), 1))
@@ -162,8 +165,8 @@ class SegmentFit:
         ]
         events = [
             priors.steps("step", "click", click, _STEP_RATE, _STEP_SIZE),
-            priors.episodes("burst", "click", click, 1 / 200, 1.0),
-            priors.episodes("shock", "calendar", calendar, 1 / 200, 1.2),
+            priors.episodes("burst", "click", click, 1 / 200, 1.0, np.inf),
+            priors.episodes("shock", "calendar", calendar, 1 / 200, 1.2, LONGEST_SHOCK),
             Events("speed", SPEED, *whole, _SPEED_SIZE),
         ]
         fit = Posterior(counts, effects, events, trust[counts.index["calendar"]])
@@ -262,11 +265,21 @@ class SegmentFit:
 
     def adjustments(self, value: Index, elapsed: Floats) -> tuple[Floats, Floats]:
         """For any clicks: the factor on their rates, with bursts, and the rise in their speed."""
-        segment = self.segment_of(value)
-        age = self.bins.of(self.common.triangle.row_of(elapsed) - 1)
-        level = np.exp(self._log_level())
-        segment = np.minimum(segment, len(level) - 1)
-        return level[segment, age], self._speed[segment]
+        segment, age = self._place(value, elapsed)
+        return np.exp(self._log_level())[segment, age], self._speed[segment]
+
+    def movement(self, value: Index, elapsed: Floats) -> Floats:
+        """For any clicks: their segment's rate then, over its mean rate so far."""
+        counts, level = self.counts, np.exp(self._log_level())
+        due = counts.by_click_bin(counts.expected * counts.seen, len(self.bins))
+        return (level / np.average(level, 1, due + 1e-300, keepdims=True))[
+            self._place(value, elapsed)
+        ]
+
+    def _place(self, value: Index, elapsed: Floats) -> tuple[Index, Index]:
+        """Each click's segment and click bin."""
+        segment = np.minimum(self.segment_of(value), len(self._offset) - 1)
+        return segment, self.bins.of(self.common.triangle.row_of(elapsed) - 1)
 
     def doubts(self, count: int, random: np.random.Generator) -> Floats:
         """Factors of mean 1 on the conversions to come, as `(count, segments, click bins)`."""

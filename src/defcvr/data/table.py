@@ -76,6 +76,10 @@ class Table:
         rows = index if self.rows is None else self.rows[index]
         return np.asarray(self.store[rows] if isinstance(rows, slice) else self.store.take(rows, 0))
 
+    def field(self, at: int) -> Codes:
+        """One field's codes, without copying the others."""
+        return np.asarray(self.store[slice(None) if self.rows is None else self.rows, at])
+
     def take(self, index: Index) -> "Table":
         """The chosen rows. Their codes are not copied."""
         return Table(

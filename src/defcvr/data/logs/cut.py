@@ -170,9 +170,9 @@ class Cut:
             )
         self.clock = Clock(self.window / DAY, self.tick / DAY if self.tick > 1 else 0.0)
 
-        conversions = self._conversion[usable & (self._conversion != NEVER)]
-        times = np.concatenate([self._click[usable], conversions])
-        self.latest = (latest_time(times) if len(times) else 0) // self.tick * self.tick + self.tick
+        click, conversion = self._click[usable], self._conversion[usable]
+        latest = latest_time(click, conversion, self.window) if len(click) else 0
+        self.latest = latest // self.tick * self.tick + self.tick
         stated = None if plan.observed_until is None else floor(plan.observed_until)
         self.cutoff = self.latest if plan.as_of is None else floor(plan.as_of)
         self.silence: Silence | None = None
@@ -185,7 +185,8 @@ class Cut:
         else:
             self.cutoff = self.cutoff if plan.as_of is not None else max(self.cutoff, stated)
             self.end, self.observed = stated, min(stated, self.cutoff)
-        self.strays = times[times >= max(self.latest, self.cutoff, self.end)]
+        beyond = max(self.latest, self.cutoff, self.end)
+        self.strays = np.concatenate([t[(t >= beyond) & (t != NEVER)] for t in (click, conversion)])
 
     def _silence(self, rows: Flags, end: int) -> Silence | None:
         rows = rows & (self._click < end)
@@ -329,7 +330,7 @@ class Cut:
     def counts(self) -> dict[str, int]:
         """What was set aside, and why."""
         unclicked = int(self.seen_converting(self.unclicked).sum())
-        facts = self.log.facts
+        facts, later = self.log.facts, self.elapsed == 0
         return {
             "conversions_outside_window": int((self.seen_delays()[1] > self.window).sum()),
             "repeated_keys": int(self.log.repeated.sum()),
@@ -338,7 +339,9 @@ class Cut:
             "conversions_without_time": facts.get("timeless", 0),
             "conversions_of_unclicked": 0 if self.plan.simulated else unclicked,
             "clicks_before_period": len(self.earlier),
-            "clicks_not_followed": int((self.elapsed == 0).sum()),
+            "clicks_not_followed": round(
+                later.sum() if self.weight is None else self.weight @ later
+            ),
             "blank_rows": facts["blank_rows"],
         }
 

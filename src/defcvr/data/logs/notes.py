@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from defcvr.data.logs.axis import DAY, TICKS, in_words
+from defcvr.data.logs.axis import DAY, SECOND, TICKS, in_words
 from defcvr.data.logs.cut import Cut, counted
 
 _SET_ASIDE = (
@@ -56,10 +56,11 @@ def _lag(cut: Cut) -> str:
     effect = f" Not trained on, but forecast: {counted(later, 'later click')}." * bool(later)
     if cut.silence is None:
         return f"Conversions were observed until {when}.{effect}"
+    end = -(-cut.wall(cut.cutoff) // SECOND) * SECOND
     return (
         f"Assumed that conversions were observed only until {when}: they stop there, though "
         f"about {cut.silence.due:,.0f} more were due.{effect} If they really stopped, set "
-        f"dataset.observed_until={cut.log.axis.setting(cut.wall(cut.cutoff))}."
+        f"dataset.observed_until={cut.log.axis.setting(end)}."
     )
 
 

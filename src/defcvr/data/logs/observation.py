@@ -14,39 +14,48 @@ OUTAGE_LEVEL = 0.02
 _EVIDENCE = 7.0
 """The log-likelihood ratio for a feed that has stopped. Chance gives it in one log of 1,000, and
 then costs a few conversions, whereas a missed stop lowers every bid."""
-_STRAY_SHARE, _MISSED = 0.002, 30
-_STRAGGLERS = 3, 50
+_FAR = 730
+"""Days past all clicks, beyond which any number of times are placeholders or slips."""
+_STRAY_CLICKS, _STRAY_SHARE, _MISSED = 5, 0.005, 30
+_STRAGGLERS = 5, 50
 """As large a share of the conversions may trickle in after a stop, within these bounds."""
-_LEAST_BEFORE = 5
-"""Fewer conversions say nothing of how many should follow."""
+_LATEST = 8
+"""The conversions that show the latest rate. With fewer in all, nothing is known to be due."""
 _PRECEDENTS = 8
 """The weeks that say what is usual."""
 _SAMPLE = 20_000
 
 
-def latest_time(times: Micros) -> int:
-    """The latest of these times that is not stray.
+def latest_time(click: Micros, conversion: Micros, window: int) -> int:
+    """The latest time that is not stray.
 
-    Strays are at most two times, or one in 500, after a run of empty days that is over twice as
-    long as any among the 60 busy days before it, and that would hold 30 times at the latest rate.
+    Clicks are stray after two empty years. A few are also stray after a run of empty days that is
+    over twice as long as any among the 60 busy days before it, and that would hold 30 clicks at the
+    latest rate. Conversions are stray with their clicks, or two years and a window after the last.
     """
-    first = int(times.min()) // DAY
-    counts = np.bincount(times // DAY - first)
+    first = int(click.min()) // DAY
+    counts = np.bincount(click // DAY - first)
     days = np.flatnonzero(counts)
-    later = len(times) - np.cumsum(counts[days])
-    most = min(max(_STRAY_SHARE * len(times), 2), len(times) / 20)
-    empty = np.diff(days) - 1
-    for at in np.flatnonzero(later[:-1] <= most).tolist():
+    later, empty = len(click) - np.cumsum(counts[days]), np.diff(days) - 1
+    few = min(max(_STRAY_SHARE * len(click), _STRAY_CLICKS), len(click) / 20)
+
+    def is_gap(at: int) -> bool:
         since = max(at - 10, 0)
         daily = counts[days[since : at + 1]].sum() / (days[at] - days[since] + 1)
-        if empty[at] > max(2 * empty[max(at - 60, 0) : at].max(initial=1), _MISSED / daily):
-            return int(times.max(where=times // DAY <= first + days[at], initial=-NEVER))
-    return int(times.max())
+        return empty[at] > max(2 * empty[max(at - 60, 0) : at].max(initial=1), _MISSED / daily)
+
+    far = (empty > _FAR) & (later[:-1] < len(click) / 2)
+    candidates = np.flatnonzero(far | (later[:-1] <= few)).tolist()
+    last = next((at for at in candidates if far[at] or is_gap(at)), -1)
+    sound = click < (first + int(days[last]) + 1) * DAY
+    latest = int(click.max(where=sound, initial=-NEVER))
+    sound &= conversion <= latest + window + _FAR * DAY
+    return int(conversion.max(where=sound, initial=latest))
 
 
 @dataclass(frozen=True)
 class Silence:
-    """From `start` on, hardly any conversion was recorded, though `due` rows should have."""
+    """From `start` on, hardly any conversion was recorded, though `due` should have been."""
 
     start: int
     due: float
@@ -57,60 +66,108 @@ def final_silence(
 ) -> Silence | None:
     """The stretch before `end` in which the conversions' feed had stopped, if there is one.
 
-    What is due in a stretch follows from the clicks and the delay curve, scaled by how much
-    came of what was due in the same stretch of the quieter of the weeks before. So nights,
-    weekends and clumps are no evidence. With `n` conversions recorded in it, the log-likelihood
-    ratio of a stop is `(1 - OUTAGE_LEVEL) * due + n * log(OUTAGE_LEVEL)`.
+    With `n` conversions recorded in it, the log-likelihood ratio of a stop is
+    `(1 - OUTAGE_LEVEL) * due + n * log(OUTAGE_LEVEL)`.
 
     Args:
         click, conversion: Of the clicks before `end`.
     """
-    seen = np.flatnonzero((conversion < end) & (conversion // tick >= click // tick))
+    if not len(click):
+        return None
+    # Once every label is final, nothing is due, and no conversion shows that the feed ran on.
+    end = min(end, int(click.max()) // tick * tick + round(clock.window * DAY) + tick)
+    counted = conversion < end if weight is None else (conversion < end) & (weight > 0)
+    seen = np.flatnonzero(counted)
+    seen = seen[conversion[seen] // tick >= click[seen] // tick]
     times = np.sort(conversion[seen]) // tick * tick
-    starts = np.unique(times[-1 - int(np.clip(_STRAY_SHARE * len(times), *_STRAGGLERS)) :]) + tick
-    starts = starts[end - starts >= HOUR]  # A shorter lag changes nothing that matters.
-    seen = seen[:: len(seen) // _SAMPLE + 1]
-    delay = (conversion[seen] // tick - click[seen] // tick) * (tick / DAY)
-    if not len(starts) or not (delay <= clock.window).any():
+    stragglers = int(np.clip(_STRAY_SHARE * len(times), *_STRAGGLERS))
+    starts = np.unique(times[_LATEST - 1 :][-1 - stragglers :]) + tick
+    # A shorter lag changes nothing that matters.
+    starts = starts[end - starts >= max(min(HOUR, (end - int(click.min())) // 200), tick)]
+    if not len(starts):
         return None
-    delay = np.where(delay <= clock.window, delay, np.nan)
-    curve = estimate_curve(delay, (end - click[seen] // tick * tick) / DAY, clock)
-    rows = np.flatnonzero(click >= starts[0] - (7 * _PRECEDENTS + curve.times[-1]) * DAY)
-    rows = rows[:: len(rows) // _SAMPLE + 1]
-    if not len(rows):
-        return None
-    clicks = click[rows] // tick * tick
-    worth = np.ones(len(rows)) if weight is None else weight[rows]
-    # One heavy row must not pass for many that are due.
-    worth = np.minimum(worth, np.quantile(worth, 0.99))
+    feed = _Feed(click, conversion, weight, seen, int(starts[0]), end, tick, clock)
+    rate = min(feed.rate(feed.first, int(starts[0])), 1e9)
 
-    def exposure(start: int, stop: int) -> float:
-        arrived = curve.arrived((np.array([[start], [stop]]) - clicks) / DAY)
-        return float((arrived[1] - arrived[0]) @ worth)
+    def evidence(start: int, due: float) -> float:
+        return (1 - OUTAGE_LEVEL) * due + feed.recorded(start, end) * math.log(OUTAGE_LEVEL)
 
-    def recorded(start: int, stop: int) -> int:
-        return int(np.diff(np.searchsorted(times, [start, stop]))[0])
+    # The likeliest start at one rate for all, which must then hold at a cautious rate.
+    for start in sorted(
+        starts.tolist(), key=lambda at: -evidence(at, rate * feed.exposure(at, end))
+    ):
+        due = feed.due(start)
+        trickle = feed.recorded(start, end) <= feed.unit + 2 * OUTAGE_LEVEL * due
+        if trickle and evidence(start, due) > _EVIDENCE * feed.unit:
+            return Silence(start, due)
+    return None
 
-    def usual_rate(start: int) -> float:
-        """Conversions per unit of exposure, in stretches like the one from `start` to the end."""
-        since = max(start - 7 * _PRECEDENTS * DAY, int(clicks.min()))
+
+class _Feed:
+    """The conversions of any stretch of the weeks up to `start`: recorded, and to be expected.
+
+    Attributes:
+        unit: The weight of the lightest converted row, which is one piece of evidence.
+        first: Where those weeks begin.
+    """
+
+    def __init__(
+        self,
+        click: Micros,
+        conversion: Micros,
+        weight: Floats | None,
+        seen: np.ndarray,
+        start: int,
+        end: int,
+        tick: int,
+        clock: Clock,
+    ) -> None:
+        def worth(rows: np.ndarray) -> Floats:
+            """One heavy row must not pass for many."""
+            if weight is None:
+                return np.ones(len(rows))
+            return np.minimum(weight[rows], 3 * np.quantile(weight[rows], 0.99, method="lower"))
+
+        seen = seen[np.argsort(conversion[seen])]
+        self.end, self.times = end, conversion[seen] // tick * tick
+        self.totals = np.append(0, np.cumsum(worth(seen), dtype=np.float64))
+        self.unit = float(np.quantile(worth(seen), 0.05, method="lower"))
+        seen = seen[:: len(seen) // _SAMPLE + 1]
+        delay = (conversion[seen] // tick - click[seen] // tick) * (tick / DAY)
+        elapsed = (end - click[seen] // tick * tick) / DAY
+        self.curve = estimate_curve(np.minimum(delay, clock.window), elapsed, clock, worth(seen))
+        rows = np.flatnonzero(
+            click >= min(start, click.max()) - (7 * _PRECEDENTS + clock.window) * DAY
+        )
+        rows = rows[:: len(rows) // _SAMPLE + 1]
+        self.clicks, self.weight = click[rows] // tick * tick, worth(rows)
+        self.first = max(start - 7 * _PRECEDENTS * DAY, int(self.clicks.min()))
+
+    def recorded(self, start: int, stop: int) -> float:
+        return float(np.diff(self.totals[np.searchsorted(self.times, [start, stop])])[0])
+
+    def exposure(self, start: int, stop: int) -> float:
+        arrived = self.curve.arrived((np.array([[start], [stop]]) - self.clicks) / DAY)
+        return float((arrived[1] - arrived[0]) @ self.weight)
+
+    def rate(self, start: int, stop: int) -> float:
+        exposure = self.exposure(start, stop)
+        return self.recorded(start, stop) / exposure if exposure > 0 else math.inf
+
+    def due(self, start: int) -> float:
+        """From `start` to the end, at the lowest of three rates per click that was due.
+
+        They are that of the last weeks; that of the latest conversions, in case it has fallen,
+        with a third more for their noise; and that of the same stretch in the quieter of the weeks before. So a real fall,
+        nights, weekends and clumps are no evidence of a stop.
+        """
+        latest = int(self.times[np.searchsorted(self.times, start) - _LATEST])
+        rates = [self.rate(self.first, start), 1.3 * self.rate(latest, start)]
         for cycle in (7 * DAY, DAY):
-            shift = math.ceil((end - start) / cycle) * cycle
-            backs = range(shift, start - since + 1, shift)[:_PRECEDENTS]
-            stretches = [(start - back, end - back) for back in backs]
-            if rates := [recorded(*s) / due for s in stretches if (due := exposure(*s))]:
-                return float(np.quantile(rates, 0.2))
-        return math.inf
-
-    best, evidence = None, _EVIDENCE
-    for start in starts.tolist():
-        since = start - 7 * _PRECEDENTS * DAY
-        if (before := recorded(since, start)) < _LEAST_BEFORE:
-            continue
-        overall = before / max(exposure(since, start), 1e-9)
-        cost = recorded(start, end) * math.log(OUTAGE_LEVEL)
-        if (ahead := exposure(start, end)) * overall + cost > evidence:
-            due = ahead * min(usual_rate(start), overall)
-            if (ratio := (1 - OUTAGE_LEVEL) * due + cost) > evidence:
-                best, evidence = Silence(start, due), ratio
-    return best
+            shift = math.ceil((self.end - start) / cycle) * cycle
+            backs = range(shift, start - self.first + 1, shift)[:_PRECEDENTS]
+            usual = [self.rate(start - back, self.end - back) for back in backs]
+            if usual := [rate for rate in usual if rate < math.inf]:
+                rates.append(float(np.quantile(usual, 0.2)))
+                break
+        return self.exposure(start, self.end) * min(rates) if min(rates) < math.inf else 0.0

@@ -45,9 +45,11 @@ class Change:
 
     def with_offsets(self, data: Dataset, model: RowModel) -> Dataset:
         """The data with each row's `offset`, so that no field takes credit for the time."""
-        cohorts = CohortModel(self._clicks(data, model))
+        cohorts = CohortModel(
+            self._clicks(data, model), range(len(data.encoder.inputs)), speeds=False
+        )
         train, validation = (
-            table.with_columns(offset=cohorts.offsets(table.elapsed))
+            table.with_columns(offset=cohorts.offsets(table))
             for table in (data.train, data.validation)
         )
         return replace(data, train=train, validation=validation)
