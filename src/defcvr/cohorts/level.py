@@ -22,6 +22,17 @@ def logit_shift(factor: Floats, rate: Floats, weight: Floats | None = None) -> F
     return np.interp(np.log(np.maximum(target, 1e-300)), np.log(means), shifts)
 
 
+def cautious_shift(factor: Floats, rate: Floats, weight: Floats) -> Floats:
+    """`logit_shift`, but never above its tangent at the factor 1.
+
+    Counts do not know that a rate ends at 1. Near there, a small error in the factor would be a
+    large one in the logit.
+    """
+    slope = (weight @ rate) / (weight @ (rate * (1 - rate)))
+    tangent = slope * np.log(np.maximum(factor, 1))
+    return np.minimum(logit_shift(factor, rate, weight), tangent)
+
+
 @dataclass(frozen=True)
 class Track:
     """Shifts of the logit for some codes of one field, or for all rows.

@@ -9,7 +9,7 @@ from defcvr.cohorts.bins import Bins
 from defcvr.cohorts.clicks import Clicks, log_odds
 from defcvr.cohorts.common import CommonFit
 from defcvr.cohorts.counts import Triangle
-from defcvr.cohorts.level import Level, Track, logit_shift
+from defcvr.cohorts.level import Level, Track, cautious_shift, logit_shift
 from defcvr.cohorts.replay import RECENT
 from defcvr.cohorts.segments import Screening, SegmentFit
 from defcvr.data.table import Floats, Table
@@ -74,7 +74,7 @@ class CohortModel:
         )
         for at, fit in self.segments.items():
             factor *= fit.movement(table.field(at), elapsed)
-        return logit_shift(np.maximum(factor, 0.003), clicks.rate, clicks.weight)
+        return cautious_shift(np.maximum(factor, 0.003), clicks.rate, clicks.weight)
 
     def level(self, scale: float = 1.0) -> Level:
         """What makes the row model's rates those of the lasting level, times `scale`."""
@@ -88,10 +88,10 @@ class CohortModel:
             apart *= level[fit.segment_of(codes[:, at]), :2]
             # The values without a segment of their own move together, like new ones.
             rest = level[-1] if len(level) > len(fit.values) else np.ones(level.shape[1])
-            shared = logit_shift(rest, rate, weight)
+            shared = cautious_shift(rest, rate, weight)
             members = (self.clicks.codes[:, at] == value for value in fit.values)
             own = [
-                logit_shift(factor, self.clicks.rate[rows], self.clicks.weight[rows]) - shared
+                cautious_shift(factor, self.clicks.rate[rows], self.clicks.weight[rows]) - shared
                 for factor, rows in zip(level, members, strict=False)
             ]
             ages = self._ages(fit.bins)

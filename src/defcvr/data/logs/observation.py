@@ -157,9 +157,9 @@ class _Feed:
     def due(self, start: int) -> float:
         """From `start` to the end, at the lowest of three rates per click that was due.
 
-        They are that of the last weeks; that of the latest conversions, in case it has fallen,
-        with a third more for their noise; and that of the same stretch in the quieter of the weeks before. So a real fall,
-        nights, weekends and clumps are no evidence of a stop.
+        They are that of the last weeks; that of the latest conversions, with a third more for
+        their noise; and that of the same stretch in the quieter of the weeks before. So a real
+        fall, nights, weekends and clumps are no evidence of a stop.
         """
         latest = int(self.times[np.searchsorted(self.times, start) - _LATEST])
         rates = [self.rate(self.first, start), 1.3 * self.rate(latest, start)]
