@@ -67,11 +67,9 @@ class CohortModel:
     def offsets(self, table: Table) -> Floats:
         """For a row model to train with, so that it takes no movement in time for an effect."""
         common, clicks = self.common, self.clicks
-        elapsed = table.elapsed
-        factor = common.so_far()[common.bins.of(common.triangle.row_of(elapsed) - 1)]
-        factor /= np.average(
-            common.so_far()[common.bins.of(common.triangle.row - 1)], weights=clicks.due
-        )
+        elapsed, so_far = table.elapsed, common.so_far()
+        factor = so_far[common.bins.of(common.triangle.row_of(elapsed) - 1)]
+        factor /= np.average(so_far[common.bins.of(common.triangle.row - 1)], weights=clicks.due)
         for at, fit in self.segments.items():
             factor *= fit.movement(table.field(at), elapsed)
         return cautious_shift(np.maximum(factor, 0.003), clicks.rate, clicks.weight)

@@ -78,10 +78,11 @@ class Pending:
         trials = np.ceil(total / np.clip(square / total, 1e-6, 1))
         noise = own / total * apart + (self._dispersion - 1) / np.maximum(total, 1e-3)
         order = np.argsort(group, kind="stable")
+        ordered = group[order]
         size = max(_CHUNK // max(DRAWS, len(self._factors)), 1)
         for start in range(0, groups, size):
             part = slice(start, start + size)
-            rows = order[slice(*np.searchsorted(group[order], [start, start + size]))]
+            rows = order[slice(*np.searchsorted(ordered, [start, start + size]))]
             place = (group[rows] - start) * len(self._factors) + self._cell[rows]
             mass = sums(place, due[rows], len(total[part]) * len(self._factors))
             means = mass.reshape(-1, len(self._factors)) @ self._factors
