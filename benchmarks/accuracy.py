@@ -12,8 +12,9 @@ import numpy as np
 
 from benchmarks.inputs import repeat_purchases
 from benchmarks.timing import timed
-from defcvr import presets
 from defcvr.checks import known_truth
+from defcvr.config import presets
+from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import Categorical
 from defcvr.data.logs import SyntheticLogSource
@@ -24,7 +25,6 @@ from defcvr.experiments.experiment import Experiment
 from defcvr.methods import fit
 from defcvr.metrics.scores import log_losses, pooled_scores
 from defcvr.reports.tables import ReportTable
-from defcvr.trial import Trial
 
 _CUTOFFS = ("2017-10-01", "2017-08-15", "2017-09-07", "2017-10-18")
 _PRECISIONS = (1, 3, 10, 30, 100)

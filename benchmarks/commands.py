@@ -9,12 +9,12 @@ import pandas as pd
 import defcvr as api
 from benchmarks.inputs import LogFile
 from benchmarks.timing import defcvr, timed
-from defcvr import presets
+from defcvr.config import presets
+from defcvr.config.trial import Trial
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.data.ratings import SyntheticSource
 from defcvr.methods import fit
 from defcvr.reports.tables import ReportTable
-from defcvr.trial import Trial
 
 _SIZES = (20_000, 1_000_000)
 _COLUMNS = [f"{rows:,} rows, s" for rows in _SIZES]

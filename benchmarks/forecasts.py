@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.inputs import repeat_purchases
-from defcvr import presets
 from defcvr.analyses.forecast import Forecast, forecast_with
 from defcvr.analyses.training import train
+from defcvr.config import presets
 from defcvr.data.logs import ClickSource, SyntheticLogSource
 from defcvr.reports.tables import ReportTable
 

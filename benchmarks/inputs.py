@@ -7,7 +7,7 @@ import numpy as np
 
 from defcvr.data.logs import LogSource, SyntheticLogSource
 from defcvr.data.ratings import SyntheticSource
-from defcvr.files import data_folder
+from defcvr.system.files import data_folder
 
 SEVENTEEN = [20_000, 3_000, 10_000, 10, 300, 20, 5_000, 1_000, 2_000, *[40] * 8]
 """Cardinalities like those of Criteo's 17 fields."""

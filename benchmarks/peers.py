@@ -19,14 +19,14 @@ from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder
 
 from benchmarks.inputs import SEVENTEEN, LogFile
 from benchmarks.timing import defcvr, python, timed
-from defcvr import presets
+from defcvr.config import presets
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.methods import fit
 from defcvr.metrics.scores import log_losses
-from defcvr.recipe import Training
 from defcvr.reports.tables import ReportTable
-from defcvr.trial import Trial
 
 _DIM, _HIDDEN, _BATCH = 16, [256, 128], 4096
 _SCORE = """
@@ -78,7 +78,7 @@ def _logistic(data: Dataset) -> ReportTable:
 def _mlp(data: Dataset) -> ReportTable:
     """One epoch each. torch-rechub runs with its own loader, and with ready-made batches."""
     recipe = presets.load("mlp", {"backbone.dim": _DIM, "backbone.hidden": _HIDDEN})
-    ours, _ = timed(lambda: fit(recipe, data, [Trial()], Training(_BATCH, max_epochs=1)))
+    ours, _ = timed(lambda: fit(recipe, data, [Trial()], TrainerConfig(_BATCH, max_epochs=1)))
     rows, count = [["defcvr mlp", len(data.train) / ours, None]], len(data.train)
     caption = f"An MLP of {_HIDDEN} on embeddings of {_DIM}, batch {_BATCH}"
     try:

@@ -3,16 +3,16 @@
 import numpy as np
 import torch
 
-from defcvr import presets
+from defcvr.config import presets
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats
 from defcvr.methods.datamodule import CVRDataModule
 from defcvr.methods.fitting import build
 from defcvr.methods.stopping import Progress
-from defcvr.recipe import Training
 from defcvr.stacking import Embedding
 from defcvr.stacking.batch import as_tensor
-from defcvr.trial import Trial
 
 
 def plain_fit(
@@ -20,7 +20,7 @@ def plain_fit(
 ) -> tuple[Floats, Floats, int]:
     """Validation and test predictions, and the epochs run. None stops by the paper's rule."""
     stopping = "none" if epochs else "paper"
-    training = Training(batch_size=batch_size, max_epochs=epochs or 1000, stopping=stopping)
+    training = TrainerConfig(batch_size=batch_size, max_epochs=epochs or 1000, stopping=stopping)
     method = build(presets.Recipe.of(config), data, [trial], training)
     for layer in method.modules():
         if isinstance(layer, Embedding):

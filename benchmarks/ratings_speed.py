@@ -13,13 +13,13 @@ import numpy as np
 from benchmarks.inputs import yahoo_format
 from benchmarks.plain import plain_fit
 from benchmarks.timing import defcvr, timed
-from defcvr import presets
+from defcvr.config import presets
+from defcvr.config.trial import Trial
 from defcvr.data.ratings import CoatSource, YahooSource
 from defcvr.methods import fit
 from defcvr.metrics.scores import log_losses, pooled_scores
 from defcvr.reports.records import read_records
 from defcvr.reports.tables import ReportTable
-from defcvr.trial import Trial
 
 _PAPER_LR = 0.01
 """The lowest of the paper's grid, and the best of them for small batches."""

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from defcvr import presets
 from defcvr.analyses.forecast import forecast_with
 from defcvr.analyses.training import train
+from defcvr.config import presets
 from defcvr.data.logs import LogSource
-from defcvr.files import data_folder
 from defcvr.metrics.scores import log_losses
 from defcvr.reports.tables import ReportTable
+from defcvr.system.files import data_folder
 
 _COLUMNS = ["Skill", "Level error", "Forecast error", "Covered"]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.timing import defcvr, metrics
 from defcvr.data.logs import SyntheticLogSource
-from defcvr.files import cache_folder
 from defcvr.reports.tables import ReportTable
+from defcvr.system.files import cache_folder
 
 
 def scale(scratch: Path) -> Iterator[ReportTable]:

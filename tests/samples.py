@@ -6,17 +6,17 @@ from functools import cache
 import numpy as np
 import torch
 
-from defcvr import presets
+from defcvr.config import presets
+from defcvr.config.spec import ComponentSpec
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import FIRST, Categorical, Encoder
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.data.ratings import SyntheticSource
 from defcvr.data.table import Clock, Table
 from defcvr.methods import fit
-from defcvr.parts import Part
-from defcvr.recipe import Training
 from defcvr.stacking import Batch, Setup
-from defcvr.trial import Trial
 
 RATINGS = {"users": 60, "items": 40, "rows": 500, "test_items": 10}
 DISPLAYS = {
@@ -69,9 +69,11 @@ def planted(rate=0.3, mean=2.0, span=21.0, rows=100_000, seed=0):
 
 def part(group, name, data, **settings):
     """The option `name` of a config group, built for `data`."""
-    backbone = Part.of("backbone", presets.read("backbone", "logreg"))
+    backbone = ComponentSpec.of("backbone", presets.read("backbone", "logreg"))
     setup = Setup(data.encoder, data.curve, [Trial()], backbone)
-    return Part.of(group, presets.read(group, name) | settings).build(torch.nn.Module, setup)
+    return ComponentSpec.of(group, presets.read(group, name) | settings).build(
+        torch.nn.Module, setup
+    )
 
 
 def minimise(objective, *parameters):
@@ -98,7 +100,7 @@ def best_rate(delay, table, weight=1.0):
 
 
 def trained(method, data, trials=None, overrides=None, seed=0, **training):
-    training = Training(**{"max_epochs": 3} | training)
+    training = TrainerConfig(**{"max_epochs": 3} | training)
     return fit(presets.load(method, overrides), data, trials or [Trial()], training, seed)
 
 

@@ -16,8 +16,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import defcvr
-from defcvr import presets
 from defcvr.cli.main import main
+from defcvr.config import presets
 from user_samples import COLUMNS, arguments, exported, fitted
 
 ROOT = Path(__file__).parents[1]

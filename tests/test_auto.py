@@ -6,15 +6,15 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from defcvr import presets
+from defcvr.config import presets
+from defcvr.config.trial import Trial
 from defcvr.data.logs import LogSource, SyntheticLogSource
 from defcvr.data.ratings import Injection, SyntheticSource
 from defcvr.methods import fit
 from defcvr.methods.auto.correction import choose_correction
 from defcvr.methods.auto.pilot import find_prior
 from defcvr.metrics.scores import log_losses, truth_scores
-from defcvr.model import Model
-from defcvr.trial import Trial
+from defcvr.serving.predictor import Predictor
 
 
 def trained(data, method="auto", trial=None, **overrides):
@@ -69,7 +69,7 @@ def test_predictions_follow_a_drift_and_survive_storage(tmp_path):
     # Clicks already made keep the rate of their own day.
     result.model.save(tmp_path / "model")
     old = data.train.take(np.flatnonzero(data.train.elapsed > 50))
-    then = Model.load(tmp_path / "model").cvr(old.codes(), old.elapsed)
+    then = Predictor.load(tmp_path / "model").cvr(old.codes(), old.elapsed)
     assert then.mean() == pytest.approx(old.converted.mean(), rel=0.08)
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import defcvr
-from defcvr import files
 from defcvr.errors import DefcvrError
-from defcvr.folders import OutputFolder, replacing
+from defcvr.system import files
+from defcvr.system.folders import OutputFolder, replacing
 from user_samples import COLUMNS, exported, fitted
 
 

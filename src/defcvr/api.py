@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from defcvr import presets
 from defcvr.analyses import audit as auditing
+from defcvr.config import presets
+from defcvr.config.recipe import PARTS
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource, LogSource, SyntheticLogSource
 from defcvr.data.logs.source import as_setting
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, suggest
-from defcvr.recipe import PARTS
 
 if TYPE_CHECKING:  # These need torch, which an audit does without.
     from defcvr.analyses.backtest import Backtest
     from defcvr.analyses.forecast import Forecast
-    from defcvr.model import Model
+    from defcvr.serving.predictor import Predictor
 
 _METHOD_KEYS = ("method", "trainer", *PARTS, *presets.TRIAL_KEYS)
 
@@ -80,7 +80,7 @@ class CVRModel:
         metrics_: What `defcvr train` writes to `metrics.json`; empty after `load`.
     """
 
-    model_: "Model"
+    model_: "Predictor"
     notes_: list[str]
     metrics_: dict[str, float]
 
@@ -121,7 +121,7 @@ class CVRModel:
         self.metrics_ = scored(experiment, data, fit)[1]
         return self
 
-    def _fitted(self) -> "Model":
+    def _fitted(self) -> "Predictor":
         if not hasattr(self, "model_"):
             raise DefcvrError("This model has not been trained. Call fit first.")
         return self.model_
@@ -166,15 +166,15 @@ class CVRModel:
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         """From `save`, or from the `model/` folder of a run."""
-        from defcvr.model import Model
+        from defcvr.serving.predictor import Predictor
 
-        model = Model.load(Path(folder).expanduser())
+        model = Predictor.load(Path(folder).expanduser())
         loaded = cls(model.about.get("method", "auto"), **model.about.get("settings", {}))
         loaded.model_, loaded.notes_, loaded.metrics_ = model, model.about.get("notes", []), {}
         return loaded
 
     def to_onnx(self, path: str | Path) -> None:
-        from defcvr.serving.graph import write_onnx
+        from defcvr.serving.onnx_export import write_onnx
 
         write_onnx(self._fitted(), Path(path).expanduser())
 
@@ -228,7 +228,7 @@ def row_weights(
     """The label and the weight of each click before the cut-off; `row` counts from 1."""
     source, overrides = _split(clicks, conversions, settings)
     log, config = ClickSource.required(source, "Weighting"), presets.compose(method, overrides)
-    from defcvr.serving.weights import row_weights
+    from defcvr.analyses.row_weights import row_weights
 
     return pa.Table.from_batches(log.rows_with(row_weights(log, config)))
 

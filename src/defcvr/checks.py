@@ -6,7 +6,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from defcvr import presets
+from defcvr.config import presets
+from defcvr.config.settings import Count, Share, checked
 from defcvr.data.dataset import Source
 from defcvr.data.ratings import Injection, SyntheticSource
 from defcvr.errors import DefcvrError
@@ -14,7 +15,6 @@ from defcvr.experiments.experiment import Experiment
 from defcvr.methods import fit
 from defcvr.metrics.scores import truth_scores
 from defcvr.reports.significance import mean_and_error
-from defcvr.settings import Count, Share, checked
 
 
 @dataclass(frozen=True)

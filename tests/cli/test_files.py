@@ -10,10 +10,10 @@ import yaml
 from cli.commands import SMALL, error, metrics, results, run
 from defcvr.errors import DefcvrError
 from defcvr.experiments import running, workers
-from defcvr.files import write_texts
-from defcvr.folders import OutputFolder
 from defcvr.methods import fitting
 from defcvr.reports import tracking
+from defcvr.system.files import write_texts
+from defcvr.system.folders import OutputFolder
 from user_samples import arguments, exported
 
 SHORT = ["method=logreg", "trainer.max_epochs=1"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cli.commands import SMALL, error, metrics, results, run
-from defcvr import presets
+from defcvr.config import presets
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.reports.records import read_records, read_study
 

@@ -10,12 +10,12 @@ import pytest
 from sklearn.metrics import log_loss
 
 from cli.commands import PROGRAM, ROOT, SMALL, cvr, metrics, run
-from defcvr import presets
 from defcvr.cli import schemas
 from defcvr.cli.arguments import for_hydra
+from defcvr.config import presets
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.experiments.experiment import Experiment
-from defcvr.model import Model
+from defcvr.serving.predictor import Predictor
 
 RUN_FOLDER = {
     ".defcvr",
@@ -37,7 +37,7 @@ def test_a_run_writes_its_folder_and_prints_its_scores(capsys):
     assert scores["test/log_loss"] == pytest.approx(log_loss(rows["label"], rows["cvr"]))
     assert {"test/ndcg@10", "test/true_rmse", "train/mislabel_ratio", "time/fit_s"} < set(scores)
     assert "test/auc" in capsys.readouterr().out
-    model = Model.load(Path("run/model"))
+    model = Predictor.load(Path("run/model"))
     named = {name: rows[name].cast("string") for name in ("user", "item")}
     np.testing.assert_array_equal(model.cvr(model.encoder.encode(named)), cvr("run"))
 
@@ -82,7 +82,7 @@ def test_paths_and_columns_may_hold_any_character(flags):
         "dataset.where.device=device_1",
         f"hydra.run.dir={folder}",
     )
-    model = Model.load(Path(folder, "0" if flags else ""))
+    model = Predictor.load(Path(folder, "0" if flags else ""))
     assert [field.name for field in model.encoder.inputs] == ["l'été [1]", "x, y", "007"]
 
 

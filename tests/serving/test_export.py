@@ -3,15 +3,15 @@ import pandas as pd
 import pytest
 
 import defcvr
-from defcvr import presets
 from defcvr.backbones import Backbone
 from defcvr.cli.main import main
+from defcvr.config import presets
+from defcvr.config.spec import ComponentSpec
+from defcvr.config.trial import Trial
 from defcvr.data.encoder import Attribute, Categorical, Encoder, Numeric
-from defcvr.model import Model
-from defcvr.parts import Part
 from defcvr.serving.predict import Question, score
+from defcvr.serving.predictor import Predictor
 from defcvr.stacking import Setup
-from defcvr.trial import Trial
 from user_samples import COLUMNS, arguments, exported, fitted
 
 TEXTS = ["7", "7.0", "007", "True", "true", "Zürich", "Zu\u0308rich", "rare", "new", ""]
@@ -21,7 +21,10 @@ def random_model(name):
     """Three members with large random weights, which show a wrong code better than trained ones."""
     inputs = Categorical("cvr", ("7", "true", "Zürich"), ("rare",)), Numeric("add", (0.1, 2.0))
     encoder = Encoder(inputs, (Attribute("side", 0, (0, 1, 2, 3, 4, 3)),), 8, pairs=((0, 1),))
-    part, curve = Part.of("backbone", presets.read("backbone", name)), fitted().model_.curve
+    part, curve = (
+        ComponentSpec.of("backbone", presets.read("backbone", name)),
+        fitted().model_.curve,
+    )
     if not part.resolve(Backbone).side_features:
         encoder = encoder.without_attributes()
     backbone = part.build(Backbone, Setup(encoder, curve, [Trial()] * 3, part))
@@ -30,7 +33,7 @@ def random_model(name):
         f"backbone.{key}": random.normal(0, 0.4, value.shape).astype(np.float32)
         for key, value in backbone.named_parameters()
     }
-    return Model(encoder, curve, part, None, weights)
+    return Predictor(encoder, curve, part, None, weights)
 
 
 @pytest.mark.parametrize("backbone", presets.options("backbone"))

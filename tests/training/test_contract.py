@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 import pytest
 
-from defcvr import presets
+from defcvr.config import presets
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
 from defcvr.methods.datamodule import CVRDataModule
 from defcvr.methods.fitting import build
-from defcvr.model import Model
-from defcvr.recipe import Training
-from defcvr.trial import Trial
+from defcvr.serving.predictor import Predictor
 from samples import displays, predicted, ratings, trained
 
 SOURCES = {"ratings": ratings, "displays": displays}
@@ -52,7 +52,7 @@ def test_it_trains_to_probabilities_and_its_model_reloads(case, tmp_path):
     assert np.isfinite([*result.facts.values()]).all()
     assert np.corrcoef(cvr, data.test.true_cvr)[0, 1] > 0.2
     result.model.save(tmp_path / "model")
-    np.testing.assert_array_equal(Model.load(tmp_path / "model").cvr(data.test.codes), cvr)
+    np.testing.assert_array_equal(Predictor.load(tmp_path / "model").cvr(data.test.codes), cvr)
 
 
 def test_the_same_seed_gives_the_same_predictions_whatever_the_test_labels(case):
@@ -76,7 +76,7 @@ def test_a_stacked_trial_equals_its_solo_fit_beside_trials_that_stop_or_diverge(
 
 
 def test_a_batch_without_a_conversion_has_a_finite_loss_and_gradient(case):
-    data, training = SOURCES[case[0]](), Training()
+    data, training = SOURCES[case[0]](), TrainerConfig()
     method = build(presets.load(case[1], dict(case[2])), data, [TRIAL], training)
     table = method.prepare(data)
     table = table.take(np.flatnonzero(~table.converted))

@@ -7,19 +7,20 @@ import numpy as np
 import pytest
 import torch
 
-from defcvr import memory, presets
 from defcvr.backbones import MF
+from defcvr.config import presets
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.errors import DefcvrError
 from defcvr.methods import fit, fitting
 from defcvr.methods.monitor import Monitor
 from defcvr.methods.stopping import Progress
-from defcvr.recipe import Training
-from defcvr.trial import Trial
+from defcvr.system import memory
 from samples import displays, predicted, ratings, trained
 
 TRIALS = [Trial(lr=1e-12), Trial(lr=0.01), Trial(lr=1e37, weight_decay=1e30), Trial(lr=0.003)]
-TRAINING = Training(max_epochs=7, patience=1, checkpoint_seconds=0)
+TRAINING = TrainerConfig(max_epochs=7, patience=1, checkpoint_seconds=0)
 
 
 def crossed():
@@ -131,12 +132,12 @@ def judged(training, losses, scores):
 
 def test_validation_stopping_halves_the_rate_and_keeps_the_best_epoch():
     scores = [5, 4, 4.5, 3, 3.5, 3.4, 1]
-    assert judged(Training(patience=2), [1] * 7, scores) == (6, 3, 1 / 8)
+    assert judged(TrainerConfig(patience=2), [1] * 7, scores) == (6, 3, 1 / 8)
 
 
 def test_the_papers_rule_counts_epochs_that_barely_cut_the_training_loss():
     losses = [9, 8, 8, 7, 7, 7.5, 7.5, 6, 6, 5]
-    assert judged(Training(stopping="paper"), losses, range(1, 11)) == (9, 8, 1)
+    assert judged(TrainerConfig(stopping="paper"), losses, range(1, 11)) == (9, 8, 1)
 
 
 def test_counting_adds_smoothed_log_odds():

@@ -18,9 +18,9 @@ from defcvr.data.logs.cut import Cut, counted
 from defcvr.data.logs.views import numbered
 from defcvr.data.table import Flags, Floats, sums
 from defcvr.experiments.inputs import inputs_of
-from defcvr.files import write_json
-from defcvr.folders import replacing
 from defcvr.reports.escape import one_line
+from defcvr.system.files import write_json
+from defcvr.system.folders import replacing
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from defcvr import presets
 from defcvr.analyses import backtest_report
 from defcvr.analyses.output import write_table
 from defcvr.analyses.replay import Cutoffs, Round, replay
 from defcvr.analyses.training import Config
+from defcvr.config import presets
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
 from defcvr.experiments.inputs import inputs_of
-from defcvr.folders import replacing
 from defcvr.metrics.bootstrap import bootstrap
 from defcvr.metrics.scores import log_losses, reliability
 from defcvr.reports.escape import one_line
 from defcvr.reports.tables import Estimate
+from defcvr.system.folders import replacing
 
 _BASELINES = ("none", "mature")
 """Options of `delay=`: ignoring the delay, and waiting until labels are final."""

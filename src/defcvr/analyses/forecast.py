@@ -18,10 +18,10 @@ from defcvr.data.logs.streams import giving_way
 from defcvr.data.logs.views import numbered
 from defcvr.data.table import Floats, sums
 from defcvr.experiments.inputs import inputs_of
-from defcvr.files import write_json
-from defcvr.folders import replacing
-from defcvr.model import Model
 from defcvr.reports.escape import one_line
+from defcvr.serving.predictor import Predictor
+from defcvr.system.files import write_json
+from defcvr.system.folders import replacing
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,7 +92,7 @@ def forecast(source: Source, config: Config, by: str | None = None) -> Forecast:
     return forecast_with(train(source, config)[2].model, source, by)
 
 
-def forecast_with(model: Model, source: ClickSource, by: str | None = None) -> Forecast:
+def forecast_with(model: Predictor, source: ClickSource, by: str | None = None) -> Forecast:
     """`model` must have been trained on `source`."""
     cut, groups = source.cut(), source.groups(by)
     used, group = numbered(groups.store)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from defcvr.files import write_text
 from defcvr.reports.tables import ReportTable
+from defcvr.system.files import write_text
 
 
 def write_table(path: Path, table: pa.Table) -> None:

@@ -14,7 +14,7 @@ from defcvr.data.logs.axis import DAY, duration, in_words
 from defcvr.data.logs.source import as_setting
 from defcvr.data.table import Flags, Floats, Index
 from defcvr.errors import DefcvrError, NotApplicableError
-from defcvr.progress import progress
+from defcvr.system.progress import progress
 
 Cutoffs = int | str | Sequence[Any]
 """How many, or the points in time themselves."""

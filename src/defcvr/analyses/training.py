@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from defcvr import presets
+from defcvr.config import presets
 from defcvr.data.dataset import Dataset, Source
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
@@ -26,7 +26,7 @@ def train(source: Source, config: Config) -> tuple[Experiment, Dataset, Fit]:
         raise DefcvrError("Only `defcvr train` runs on several processes. Use trainer=cpu or gpu.")
     data = source.load(experiment.seed)
     [result] = fit(experiment.recipe, data, [trial], experiment.training, experiment.seed)
-    model = described(result.model, experiment, data.notes + result.notes)
+    model = described(result.model, experiment, data, data.notes + result.notes)
     return experiment, data, replace(result, outcome=model)
 
 

@@ -8,9 +8,9 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
+from defcvr.config.trial import Trial
 from defcvr.errors import NotApplicableError
 from defcvr.stacking import Embedding, Linear, Setup
-from defcvr.trial import Trial
 
 _DELAY_PRECISION = 50.0
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from defcvr.backbones.base import Backbone, require_two_fields
-from defcvr.settings import Count
+from defcvr.config.settings import Count
 from defcvr.stacking import Dense, Embedding, Setup, Tower, pairwise
 
 

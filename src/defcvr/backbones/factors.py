@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from defcvr.backbones.base import Backbone, require_two_fields
-from defcvr.settings import Count
+from defcvr.config.settings import Count
 from defcvr.stacking import Embedding, Setup, pairwise
 
 

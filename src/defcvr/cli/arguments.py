@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from defcvr import presets
+from defcvr.config import presets
 from defcvr.errors import DefcvrError
 
 _TEXT = re.compile(

@@ -12,26 +12,26 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from defcvr import presets
 from defcvr.cli import configs, schemas
 from defcvr.cli.arguments import config_folders
+from defcvr.config import presets
+from defcvr.config.recipe import PARTS
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource, SyntheticLogSource
 from defcvr.data.logs.streams import writing
 from defcvr.errors import DefcvrError
 from defcvr.experiments.inputs import inputs_of
-from defcvr.files import link_target, write_texts
-from defcvr.folders import OutputFolder
-from defcvr.recipe import PARTS
 from defcvr.reports import tracking
 from defcvr.reports.escape import one_line
 from defcvr.reports.tables import ReportTable
+from defcvr.system.files import link_target, write_texts
+from defcvr.system.folders import OutputFolder
 
 if TYPE_CHECKING:
     from defcvr.analyses.audit import Audit
     from defcvr.analyses.backtest import Backtest
     from defcvr.analyses.forecast import Forecast
-    from defcvr.model import Model
+    from defcvr.serving.predictor import Predictor
 
 _SHOWN = (
     "test/",
@@ -129,13 +129,13 @@ def _path(config: DictConfig, key: str) -> Path:
     return Path(config[key]).expanduser()
 
 
-def _model_and_output(config: DictConfig) -> tuple["Model", Path]:
+def _model_and_output(config: DictConfig) -> tuple["Predictor", Path]:
     folder, output = _path(config, "model"), _path(config, "output")
-    from defcvr.model import Model
+    from defcvr.serving.predictor import Predictor
 
-    if Model.is_stored_in(parent := link_target(output).parent):
+    if Predictor.is_stored_in(parent := link_target(output).parent):
         raise DefcvrError(f"{parent} holds a model and nothing else. Choose another output.")
-    return Model.load(folder), output
+    return Predictor.load(folder), output
 
 
 def predict(config: DictConfig) -> None:
@@ -208,13 +208,13 @@ def export(config: DictConfig) -> None:
     values, output = _values(config), _path(config, "output")
     if values["model"] or output.suffix.lower() == ".onnx":
         model, output = _model_and_output(config)
-        from defcvr.serving.graph import RULES, write_onnx
+        from defcvr.serving.onnx_export import RULES, write_onnx
 
         _say(f"Inputs: {', '.join(write_onnx(model, output))}.", RULES, f"Written to {output}")
         return
     source = ClickSource.required(schemas.source_of(config, values), "Weighting")
     with writing(output, source.paths()) as write:
-        from defcvr.serving.weights import describe, row_weights
+        from defcvr.analyses.row_weights import describe, row_weights
 
         weights = row_weights(source, values)
         for batch in source.rows_with(weights):

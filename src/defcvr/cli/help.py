@@ -4,8 +4,8 @@ import textwrap
 
 from omegaconf import OmegaConf
 
-from defcvr import presets
 from defcvr.cli.arguments import config_folders
+from defcvr.config import presets
 
 
 def override(command: str, summary: str, arguments: list[str]) -> str:

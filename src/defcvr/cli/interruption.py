@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from defcvr import signals
+from defcvr.system import signals
 
 
 @contextmanager

@@ -87,10 +87,10 @@ def _run(command: str, arguments: list[str]) -> None:
         warm_up()
     import hydra
 
-    from defcvr import progress
     from defcvr.cli import commands, schemas
-    from defcvr.files import link_target
-    from defcvr.presets import CONF
+    from defcvr.config.presets import CONF
+    from defcvr.system import progress
+    from defcvr.system.files import link_target
 
     for link in linked_folders(arguments):  # Hydra cannot make a folder through a link.
         link_target(link).mkdir(parents=True, exist_ok=True)

@@ -18,16 +18,16 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from defcvr.cli import configs, schemas
+from defcvr.config.presets import TRIAL_KEYS
 from defcvr.errors import DefcvrError
 from defcvr.experiments.jobs import Job
 from defcvr.experiments.sweep import missing_stacks, run_sweep
 from defcvr.experiments.workers import run_stack
-from defcvr.files import write_text
-from defcvr.folders import OutputFolder
-from defcvr.presets import TRIAL_KEYS
 from defcvr.reports import tracking
 from defcvr.reports.records import RECORDS_FILE, read_records
 from defcvr.reports.summary import summarise_sweep
+from defcvr.system.files import write_text
+from defcvr.system.folders import OutputFolder
 
 _MOST_JOBS = 100_000
 _SWEEP_FILE = "multirun.yaml"

@@ -6,7 +6,8 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
-from defcvr import presets
+from defcvr.config import presets
+from defcvr.config.trainer import TrainerConfig
 from defcvr.data.dataset import Source
 from defcvr.data.logs import CriteoSource, LogSource, SyntheticLogSource
 from defcvr.data.ratings import CoatSource, SyntheticSource, YahooSource
@@ -15,7 +16,6 @@ from defcvr.experiments.design import Design
 from defcvr.experiments.experiment import Experiment
 from defcvr.experiments.jobs import Job
 from defcvr.metrics.scores import Scoring
-from defcvr.recipe import Training
 from defcvr.reports.tracking import WandbSettings
 
 _SOURCES = CoatSource, YahooSource, SyntheticSource, LogSource, CriteoSource, SyntheticLogSource
@@ -27,7 +27,7 @@ def register() -> None:
     for source in _SOURCES:
         store.store(source.name, source, "schema", package="_global_.dataset")
     for group, schema in (
-        ("trainer", Training),
+        ("trainer", TrainerConfig),
         ("metrics", Scoring),
         ("study", Design),
         ("logger", WandbSettings),

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
+from defcvr.config.settings import Settings
 from defcvr.data.curve import DelayCurve, estimate_curve
 from defcvr.data.encoder import Encoder
 from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table
-from defcvr.settings import Settings
 
 
 class Unobserved(Protocol):
@@ -57,6 +57,8 @@ class Dataset:
         earlier: A sample of the clicks before a short training period. They show the long delays.
         facts: Figures for `metrics.json`, such as `train/mislabel_ratio`.
         notes: Sentences for the user on what was read and what was set aside.
+        provenance: What a stored model keeps about its data, in JSON's types: under `reading`,
+            how the files were read, so that new ones are read alike.
     """
 
     encoder: Encoder
@@ -70,6 +72,7 @@ class Dataset:
     facts: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     earlier: Table | None = None
+    provenance: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def curve(self) -> DelayCurve:
@@ -90,6 +93,12 @@ class Dataset:
         return replace(self, train=self.train.joined(self.validation), eventual=None)
 
 
+class Loader(Protocol):
+    """An opened source."""
+
+    def load(self, seed: int) -> Dataset: ...
+
+
 @dataclass
 class Source(Settings, ABC):
     """The settings of a `dataset=` option."""
@@ -103,9 +112,9 @@ class Source(Settings, ABC):
     def load(self, seed: int) -> Dataset:
         """Reads or simulates the data; `seed` draws the split and any simulated delays."""
 
-    def hints(self) -> dict[str, Any]:
-        """What a stored model keeps, so that new files are read as this source's were."""
-        return {}
+    def open(self) -> "Loader":
+        """What to keep for loading several seeds, so that the files are read once."""
+        return self
 
     def stamp(self) -> str:
         """Text that changes whenever the files behind this source do."""

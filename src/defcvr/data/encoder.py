@@ -1,5 +1,6 @@
 """From a user's columns to field codes, in the same way in training and in prediction."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -12,6 +13,9 @@ from defcvr.data.table import Codes
 
 UNSEEN, MISSING, RARE, FIRST = range(4)
 """Every field's reserved codes. Its own values count from FIRST."""
+
+_KEY_STRIDE, _KEY_RANGE = 16_777_259, 2**31 - 1
+"""Primes. The stride exceeds any usual vocabulary, so that two fields' tokens do not overlap."""
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -27,6 +31,12 @@ class Categorical:
     @property
     def size(self) -> int:
         return FIRST + len(self.values)
+
+    def grown(self, values: Sequence[str]) -> "Categorical":
+        """With codes for the values that are new. Every known value keeps its code."""
+        known = {*self.values, *self.rare}
+        new = tuple(value for value in dict.fromkeys(values) if value not in known)
+        return replace(self, values=self.values + new)
 
     @cached_property
     def _known(self) -> pa.Array:
@@ -84,12 +94,14 @@ class Encoder:
         cross_bits: If above 0, logistic regression also gets every pair of fields, hashed into
             `2 ** cross_bits` buckets.
         pairs: Pairs of fields whose every combination has a bias of its own.
+        stored_hash_keys: A stored model's `hash_keys`.
     """
 
     inputs: tuple[Categorical | Numeric, ...]
     attributes: tuple[Attribute, ...] = ()
     cross_bits: int = 0
     pairs: tuple[tuple[int, int], ...] = ()
+    stored_hash_keys: tuple[int, ...] = ()
 
     @property
     def fields(self) -> tuple[Categorical | Numeric | Attribute, ...]:
@@ -99,6 +111,12 @@ class Encoder:
     def sizes(self) -> tuple[int, ...]:
         """How many codes each field has."""
         return tuple(field.size for field in self.fields)
+
+    @property
+    def hash_keys(self) -> tuple[int, ...]:
+        """What each field adds to its codes before crosses are hashed, whatever its size."""
+        usual = (at * _KEY_STRIDE % _KEY_RANGE for at in range(len(self.fields)))
+        return self.stored_hash_keys or tuple(usual)
 
     def encode(self, columns: pa.Table | pa.RecordBatch) -> Codes:
         """Codes, rows x fields, from string (categorical) and float64 (numeric) columns."""

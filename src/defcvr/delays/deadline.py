@@ -9,7 +9,7 @@ from defcvr.data.curve import DelayCurve
 from defcvr.data.encoder import Encoder, Numeric
 from defcvr.data.table import Flags, Floats, Index, Table
 from defcvr.errors import NotApplicableError
-from defcvr.progress import progress
+from defcvr.system.progress import progress
 
 _MOST_ROWS = 300_000
 """A weight model learns from a sample of at most this size."""

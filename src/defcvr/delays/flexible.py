@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
 
+from defcvr.config.settings import Count
 from defcvr.data.table import Floats, Table
 from defcvr.delays.censored import Censored
-from defcvr.settings import Count
 from defcvr.stacking import Setup
 
 

@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+from defcvr.config.settings import Count
 from defcvr.delays.censored import Censored
-from defcvr.settings import Count
 from defcvr.stacking import Setup
 
 _LOG_LOG_2 = math.log(math.log(2))

@@ -7,11 +7,11 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from defcvr.config.settings import Count, Positive, one_of
 from defcvr.data.table import Table
 from defcvr.data.weights import describe_weights
 from defcvr.delays.base import Delay, cross_entropy
 from defcvr.delays.deadline import Replay, WeightModels
-from defcvr.settings import Count, Positive, one_of
 from defcvr.stacking import Batch, Setup
 
 _LEAST_ARRIVED = 0.01

@@ -7,19 +7,20 @@ from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from defcvr import presets
+from defcvr.config import presets
+from defcvr.config.recipe import PARTS
+from defcvr.config.settings import Count, Settings, one_of
+from defcvr.config.trainer import TrainerConfig
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
 from defcvr.errors import DefcvrError, suggest
 from defcvr.experiments.experiment import Experiment, dotted, flatten
 from defcvr.experiments.jobs import Search
-from defcvr.recipe import PARTS, Training
-from defcvr.settings import Count, Settings, one_of
 
 _MOST_TRIALS = 1_000_000
 REFERENCES = ("oracle", "counting")
 _TUNABLE = tuple(key for key in presets.TRIAL_KEYS if key != "seed")
-_COMMON = (*_TUNABLE, *(f"trainer.{setting.name}" for setting in fields(Training)))
+_COMMON = (*_TUNABLE, *(f"trainer.{setting.name}" for setting in fields(TrainerConfig)))
 """The settings that every method has."""
 
 

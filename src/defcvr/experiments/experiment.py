@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from defcvr.config.recipe import PARTS, Recipe
+from defcvr.config.trainer import TrainerConfig
 from defcvr.data.dataset import Source
-from defcvr.files import fingerprint
 from defcvr.metrics.scores import Scoring
-from defcvr.recipe import PARTS, Recipe, Training
 from defcvr.reports.records import Scalar
+from defcvr.system.files import fingerprint
 
 _INCIDENTAL = ("dataset.cache", "dataset.url", "trainer.checkpoint_seconds")
 """Settings that change no result."""
@@ -25,7 +26,7 @@ class Experiment:
 
     source: Source
     recipe: Recipe
-    training: Training = field(default_factory=Training)
+    training: TrainerConfig = field(default_factory=TrainerConfig)
     scoring: Scoring = field(default_factory=Scoring)
     seed: int = 0
     choices: dict[str, str] = field(default_factory=dict)
@@ -35,7 +36,7 @@ class Experiment:
         return cls(
             source,
             Recipe.of(config),
-            Training.of(config.get("trainer", {})),
+            TrainerConfig.of(config.get("trainer", {})),
             Scoring.of(config.get("metrics", {})),
             config.get("seed", 0),
             {part: config["choices"][part] for part in PARTS},

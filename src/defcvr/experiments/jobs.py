@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
 from defcvr.errors import DefcvrError
 from defcvr.experiments.experiment import Experiment
-from defcvr.files import fingerprint
-from defcvr.folders import OutputFolder
-from defcvr.recipe import Training
 from defcvr.reports.records import RECORDS_FILE, Record, Scalar
 from defcvr.reports.tracking import WandbSettings
-from defcvr.trial import Trial
+from defcvr.system.files import fingerprint
+from defcvr.system.folders import OutputFolder
 
 JOB_FILE = "job.json"
 PREDICTIONS_FILE = "predictions.parquet"
@@ -85,7 +85,7 @@ class Search:
         return replace(record, protocol=self.protocol, condition=self.condition)
 
 
-def starts_as_main(training: Training) -> bool:
+def starts_as_main(training: TrainerConfig) -> bool:
     """Whether this process should be the first of DDP's, as far as it can tell before they meet."""
     return not (training.distributed and any(int(os.getenv(name) or 0) for name in _RANKS))
 

@@ -14,6 +14,7 @@ import torch
 import yaml
 
 from defcvr import __version__
+from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset, Holdout, Source
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, NotApplicableError
@@ -22,14 +23,13 @@ from defcvr.experiments.evaluation import observed_rate, tested, validated
 from defcvr.experiments.experiment import Experiment
 from defcvr.experiments.inputs import inputs_of
 from defcvr.experiments.jobs import JOB_FILE, PREDICTIONS_FILE, Job, Search, starts_as_main
-from defcvr.files import fingerprint, write_json, write_text
-from defcvr.folders import OutputFolder
 from defcvr.methods import Fit, fit
-from defcvr.model import Model
 from defcvr.reports import tracking
 from defcvr.reports.records import RECORDS_FILE, Record, write_records
 from defcvr.reports.scores import cost
-from defcvr.trial import Trial
+from defcvr.serving.predictor import Predictor
+from defcvr.system.files import fingerprint, write_json, write_text
+from defcvr.system.folders import OutputFolder
 
 _YAML = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
@@ -56,10 +56,12 @@ _loaded = _Loaded()
 load = _loaded.data
 
 
-def described(model: Model, experiment: Experiment, notes: Sequence[str]) -> Model:
+def described(
+    model: Predictor, experiment: Experiment, data: Dataset, notes: Sequence[str]
+) -> Predictor:
     """The model, with how it was made and how its source's files are read."""
     about = {"defcvr": __version__, "method": experiment.recipe.name, "notes": list(notes)}
-    return replace(model, about=about | {"reading": experiment.source.hints()})
+    return replace(model, about=about | data.provenance)
 
 
 def _train(experiment: Experiment, data: Dataset, trials: list[Trial], folder: Path) -> list[Fit]:
@@ -120,7 +122,9 @@ def _finish(job: Job, output: OutputFolder, key: str, data: Dataset, result: Fit
         if result.curves:
             _write_curves(staged / "metrics.csv", result.curves)
         if not result.failed:
-            described(result.model, experiment, data.notes + result.notes).save(staged / "model")
+            described(result.model, experiment, data, data.notes + result.notes).save(
+                staged / "model"
+            )
             if data.test is not None:
                 cvr = result.model.cvr(data.test.codes)
                 record = tested(experiment, data, record, cvr)

@@ -16,14 +16,14 @@ from defcvr.experiments.inputs import inputs_of
 from defcvr.experiments.jobs import PREDICTIONS_FILE, Search
 from defcvr.experiments.sweep import is_finished
 from defcvr.experiments.workers import run_stacks
-from defcvr.files import write_texts
-from defcvr.folders import OutputFolder
 from defcvr.metrics.bootstrap import bootstrap
 from defcvr.metrics.ranking import Ranking
 from defcvr.metrics.scores import log_losses, normalized_log_loss
-from defcvr.progress import progress
 from defcvr.reports.records import STUDY_FILE, Interval, Study, write_study
 from defcvr.reports.report import REPORT_FILES, Report, build_report
+from defcvr.system.files import write_texts
+from defcvr.system.folders import OutputFolder
+from defcvr.system.progress import progress
 
 _POOLED = ("test/log_loss", "test/pr_auc", "test/normalized_log_loss")
 

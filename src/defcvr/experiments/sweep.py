@@ -8,8 +8,8 @@ from defcvr.errors import DefcvrError
 from defcvr.experiments.inputs import inputs_of
 from defcvr.experiments.jobs import Job, finished_as
 from defcvr.experiments.workers import cores, run_stacks
-from defcvr.files import fingerprint
-from defcvr.progress import progress
+from defcvr.system.files import fingerprint
+from defcvr.system.progress import progress
 
 _MOST_TRIALS = 64
 """A larger stack is no faster per trial, and more is lost if it is interrupted."""

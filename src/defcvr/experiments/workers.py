@@ -12,10 +12,10 @@ from typing import Any
 
 import psutil
 
+from defcvr.config.trainer import TrainerConfig
 from defcvr.errors import DefcvrError
 from defcvr.experiments.jobs import Job, Search
-from defcvr.memory import available_memory
-from defcvr.recipe import Training
+from defcvr.system.memory import available_memory
 
 Stack = Search | list[Job]
 _WORKER_BYTES = 2.5e9
@@ -53,7 +53,7 @@ def cores() -> int:
 
 
 def run_stacks(
-    stacks: Sequence[Stack], training: Sequence[Training], workers: int | None = None
+    stacks: Sequence[Stack], training: Sequence[TrainerConfig], workers: int | None = None
 ) -> Iterator[tuple[int, str | None]]:
     """Yields each stack's position and result, as it finishes."""
     if any(one.distributed for one in training):

@@ -11,17 +11,18 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from defcvr.backbones import Backbone
+from defcvr.config.recipe import Recipe
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.delays import Delay, cross_entropy
 from defcvr.delays.censored import censored_loss
 from defcvr.methods.result import Fit
-from defcvr.recipe import Recipe, Training
 from defcvr.selection import Scored, Selection
 from defcvr.stacking import Batch, Setup, StackedAdam
-from defcvr.trial import Trial
 
-Run = Callable[[Recipe, Dataset, Sequence[Trial], Training], list[Fit]]
+Run = Callable[[Recipe, Dataset, Sequence[Trial], TrainerConfig], list[Fit]]
 
 
 class Method(LightningModule):
@@ -50,7 +51,12 @@ class Method(LightningModule):
 
     @classmethod
     def plan(
-        cls, recipe: Recipe, data: Dataset, trials: Sequence[Trial], training: Training, run: Run
+        cls,
+        recipe: Recipe,
+        data: Dataset,
+        trials: Sequence[Trial],
+        training: TrainerConfig,
+        run: Run,
     ) -> list[Fit]:
         """One result per trial. A method that takes several fits calls `run` for each."""
         return run(recipe, data, trials, training)

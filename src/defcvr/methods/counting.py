@@ -6,16 +6,17 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from defcvr.config.recipe import Recipe
+from defcvr.config.settings import Positive
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.data.weights import worth
 from defcvr.errors import NotApplicableError
 from defcvr.methods.base import Method, Run
 from defcvr.methods.result import Fit
-from defcvr.recipe import Recipe, Training
-from defcvr.settings import Positive
 from defcvr.stacking import Setup, StackedAdam
-from defcvr.trial import Trial
 
 
 class Counting(Method):
@@ -31,7 +32,12 @@ class Counting(Method):
 
     @classmethod
     def plan(
-        cls, recipe: Recipe, data: Dataset, trials: Sequence[Trial], training: Training, run: Run
+        cls,
+        recipe: Recipe,
+        data: Dataset,
+        trials: Sequence[Trial],
+        training: TrainerConfig,
+        run: Run,
     ) -> list[Fit]:
         # One epoch that moves nothing gives it the same validation and outputs as any method.
         return run(recipe, data, trials, replace(training, max_epochs=1))

@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from pytorch_lightning import LightningDataModule
 
+from defcvr.config.trainer import MANY_STEPS, TrainerConfig
 from defcvr.data.dataset import Dataset, Unobserved
 from defcvr.data.table import Index, Table
-from defcvr.recipe import MANY_STEPS, Training
 from defcvr.stacking import Batch
 from defcvr.stacking.batch import as_tensor
 
@@ -28,7 +28,7 @@ class CVRDataModule(LightningDataModule):
     """
 
     def __init__(
-        self, data: Dataset, table: Table, training: Training, seed: int, unobserved: bool
+        self, data: Dataset, table: Table, training: TrainerConfig, seed: int, unobserved: bool
     ) -> None:
         super().__init__()
         self.data, self.table, self.seed, self.epoch = data, table, seed, 0

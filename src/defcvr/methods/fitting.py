@@ -16,21 +16,22 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
 
 from defcvr.backbones import Backbone
+from defcvr.config.recipe import Recipe
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.weights import click_counts
 from defcvr.delays import Censored
 from defcvr.errors import DefcvrError
-from defcvr.files import fingerprint
-from defcvr.memory import available_memory, require_memory
 from defcvr.methods.base import Method
 from defcvr.methods.datamodule import CVRDataModule
 from defcvr.methods.monitor import Monitor
 from defcvr.methods.result import Fit
-from defcvr.model import Model, Network
-from defcvr.progress import progress
-from defcvr.recipe import Recipe, Training
+from defcvr.serving.predictor import Network, Predictor
 from defcvr.stacking import Setup, floats_per_row
-from defcvr.trial import Trial
+from defcvr.system.files import fingerprint
+from defcvr.system.memory import available_memory, require_memory
+from defcvr.system.progress import progress
 
 _FLOATS_PER_THREAD = 400_000
 _STACK_BYTES = 1.5e9
@@ -41,7 +42,7 @@ def fit(
     recipe: Recipe,
     data: Dataset,
     trials: Sequence[Trial],
-    training: Training | None = None,
+    training: TrainerConfig | None = None,
     seed: int = 0,
     checkpoints: Path | None = None,
 ) -> list[Fit]:
@@ -53,13 +54,19 @@ def fit(
     """
     started = time.perf_counter()
     run = partial(_run, seed=seed, checkpoints=checkpoints)
-    fits = recipe.schedule.resolve(Method).plan(recipe, data, trials, training or Training(), run)
+    fits = recipe.schedule.resolve(Method).plan(
+        recipe, data, trials, training or TrainerConfig(), run
+    )
     seconds = (time.perf_counter() - started) / len(fits)
     return [replace(one, facts=one.facts | {"time/fit_s": seconds}) for one in fits]
 
 
 def build(
-    recipe: Recipe, data: Dataset, trials: Sequence[Trial], training: Training, hollow: bool = False
+    recipe: Recipe,
+    data: Dataset,
+    trials: Sequence[Trial],
+    training: TrainerConfig,
+    hollow: bool = False,
 ) -> Method:
     """The untrained module."""
     kind, rows = recipe.backbone.resolve(Backbone), len(data.train)
@@ -81,7 +88,7 @@ def _run(
     recipe: Recipe,
     data: Dataset,
     trials: Sequence[Trial],
-    training: Training,
+    training: TrainerConfig,
     *,
     seed: int,
     checkpoints: Path | None,
@@ -105,7 +112,7 @@ def _run(
     return fits
 
 
-def _bytes_per_trial(recipe: Recipe, data: Dataset, training: Training) -> float:
+def _bytes_per_trial(recipe: Recipe, data: Dataset, training: TrainerConfig) -> float:
     method = build(recipe, data, [Trial()], training, hollow=True)
     weights = sum(parameter.numel() for parameter in method.parameters())
     rows = min(training.batch_size_for(len(data.train)), len(data.train))
@@ -117,7 +124,7 @@ def _train(
     method: Method,
     recipe: Recipe,
     data: Dataset,
-    training: Training,
+    training: TrainerConfig,
     seed: int,
     checkpoint: Path | None,
 ) -> list[Fit]:
@@ -139,7 +146,7 @@ def _train(
             fits.append(Fit(trial, state.error, curves=state.curves))
             continue
         weights = {name: best[..., [number]].numpy() for name, best in monitor.best.items()}
-        model = Model(method.stack.encoder, data.curve, recipe.backbone, delay, weights)
+        model = Predictor(method.stack.encoder, data.curve, recipe.backbone, delay, weights)
         own: dict[str, float] = {
             "train/epochs": len(state.curves),
             "train/best_epoch": state.best_epoch,
@@ -178,7 +185,7 @@ def _fit(trainer: Trainer, method: Method, module: CVRDataModule) -> None:
             signal.signal(signal.SIGINT, on_interrupt)
 
 
-def _trainer(training: Training, monitor: Monitor) -> Trainer:
+def _trainer(training: TrainerConfig, monitor: Monitor) -> Trainer:
     if training.accelerator == "gpu" and torch.cuda.device_count() < training.devices:
         raise DefcvrError(
             f"The trainer asks for {training.devices} GPU(s), and torch finds "

@@ -11,13 +11,13 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor
 
+from defcvr.config.trainer import TrainerConfig
 from defcvr.errors import DefcvrError
-from defcvr.files import atomic
 from defcvr.methods.base import Method
 from defcvr.methods.datamodule import CVRDataModule
 from defcvr.methods.stopping import Progress
-from defcvr.recipe import Training
 from defcvr.stacking import StackedAdam, rows_at_once
+from defcvr.system.files import atomic
 
 _SNAPSHOTS = 16
 
@@ -35,7 +35,7 @@ class Monitor(Callback):
         method: Method,
         served: dict[str, Tensor],
         data: CVRDataModule,
-        training: Training,
+        training: TrainerConfig,
         checkpoint: Path | None,
         advance: Callable[..., None],
     ) -> None:

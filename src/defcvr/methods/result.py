@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from defcvr.config.trial import Trial
 from defcvr.errors import DefcvrError
-from defcvr.model import Model
-from defcvr.trial import Trial
+from defcvr.serving.predictor import Predictor
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Fit:
     """
 
     trial: Trial
-    outcome: Model | str
+    outcome: Predictor | str
     facts: dict[str, float] = field(default_factory=dict)
     curves: list[dict[str, float]] = field(default_factory=list)
     notes: tuple[str, ...] = ()
@@ -30,7 +30,7 @@ class Fit:
         return isinstance(self.outcome, str)
 
     @property
-    def model(self) -> Model:
+    def model(self) -> Predictor:
         if isinstance(self.outcome, str):
             raise DefcvrError(self.outcome)
         return self.outcome

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from defcvr.recipe import Training
+from defcvr.config.trainer import TrainerConfig
 
 _PAPER_TOLERANCE, _PAPER_EPOCHS = 1e-5, 5
 
@@ -26,7 +26,9 @@ class Progress:
     done: bool = False
     error: str | None = None
 
-    def judge(self, training: Training, loss: float, score: float, lr: float, start: int) -> float:
+    def judge(
+        self, training: TrainerConfig, loss: float, score: float, lr: float, start: int
+    ) -> float:
         """Records an epoch, and returns the learning rate for the next.
 
         Epochs before `start` are recorded only. If this one's weights should be kept,

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from defcvr.backbones import Backbone
+from defcvr.config.recipe import Recipe
+from defcvr.config.settings import Count, Proportion
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.delays import cross_entropy
 from defcvr.methods.base import Method
-from defcvr.recipe import Recipe
 from defcvr.selection import Scored
 from defcvr.selection.base import require_unobserved
-from defcvr.settings import Count, Proportion
 from defcvr.stacking import Batch, Setup
 
 

@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar, SupportsFloat
 
 import numpy as np
 
+from defcvr.config.settings import Count, Settings, one_of
 from defcvr.data.table import Flags, Floats, Index
 from defcvr.metrics.ranking import Ranking
-from defcvr.settings import Count, Settings, one_of
 
 
 @dataclass

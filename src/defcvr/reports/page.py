@@ -8,9 +8,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from defcvr.files import write_text
 from defcvr.reports.plots import render
 from defcvr.reports.tables import ReportTable
+from defcvr.system.files import write_text
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 

@@ -19,8 +19,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from defcvr.data.curve import DelayCurve
-from defcvr.files import atomic
 from defcvr.reports.escape import plot_label
+from defcvr.system.files import atomic
 
 INK = "#1f2933"
 GREY = "#7b8794"

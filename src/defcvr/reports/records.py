@@ -13,7 +13,7 @@ from typing import Any
 from defcvr.data.curve import DelayCurve
 from defcvr.data.table import Clock
 from defcvr.errors import DefcvrError
-from defcvr.files import write_text
+from defcvr.system.files import write_text
 
 FORMAT = 1
 RECORDS_FILE = "records.json"

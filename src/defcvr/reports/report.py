@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from defcvr.errors import DefcvrError
-from defcvr.files import write_text
-from defcvr.folders import replacing
 from defcvr.reports import escape, plots, study_plots, study_tables
 from defcvr.reports.comparison import Comparison
 from defcvr.reports.page import Page
 from defcvr.reports.records import RECORDS_FILE, Study, read_records, read_study
 from defcvr.reports.study_plots import Plot
 from defcvr.reports.tables import ReportTable
+from defcvr.system.files import write_text
+from defcvr.system.folders import replacing
 
 REPORT_FILES = ("report.html", "results.csv", "tests.csv", "table.md", "table.tex")
 _SHORT = 30

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
+from defcvr.config.settings import Settings, one_of
 from defcvr.errors import DefcvrError
 from defcvr.reports.records import Record
-from defcvr.settings import Settings, one_of
 
 if TYPE_CHECKING:
     from defcvr.reports.report import Report

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from defcvr.backbones import Backbone
+from defcvr.config.settings import NonNegative, Proportion, one_of
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats, Table
 from defcvr.delays import cross_entropy
 from defcvr.selection.base import Arrived, Scored, Selection
 from defcvr.selection.propensities import Estimator
 from defcvr.selection.weighting import IPS
-from defcvr.settings import NonNegative, Proportion, one_of
 from defcvr.stacking import Setup
 
 Values = TypeVar("Values", Tensor, Floats)

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from defcvr.backbones import Backbone
+from defcvr.config.settings import NonNegative, Proportion, one_of
 from defcvr.delays import cross_entropy
 from defcvr.selection.base import Scored
 from defcvr.selection.doubly_robust import doubly_robust
 from defcvr.selection.learned import LearnedPropensity
-from defcvr.settings import NonNegative, Proportion, one_of
 from defcvr.stacking import Linear, Setup, pairwise
 
 

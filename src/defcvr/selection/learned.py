@@ -5,12 +5,12 @@ import math
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from defcvr.config.settings import NonNegative, Proportion
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.selection.base import Arrived, Scored, Selection
 from defcvr.selection.doubly_robust import Imputed, doubly_robust, imputation_model
 from defcvr.selection.weighting import self_normalised
-from defcvr.settings import NonNegative, Proportion
 from defcvr.stacking import Batch, Linear, Setup
 
 

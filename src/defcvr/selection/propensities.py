@@ -5,16 +5,16 @@ from typing import Annotated
 import numpy as np
 import torch
 
+from defcvr.config.settings import one_of
+from defcvr.config.spec import ComponentSpec
+from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats
 from defcvr.delays import cross_entropy
 from defcvr.errors import NotApplicableError
-from defcvr.parts import Part
 from defcvr.selection.base import Arrived, require_unobserved
-from defcvr.settings import one_of
 from defcvr.stacking import Linear, Setup
 from defcvr.stacking.batch import as_tensor
-from defcvr.trial import Trial
 
 Estimator = Annotated[str, one_of("auto", "naive_bayes", "logistic", "popularity", "given")]
 _SATURATED = 0.9
@@ -109,7 +109,7 @@ def logistic(data: Dataset) -> Floats:
     unobserved = data.unobserved.sample(np.random.default_rng(0), count)
     codes = as_tensor(np.concatenate([table.codes(), unobserved]))
     label = (torch.arange(len(codes)) < len(table))[:, None]
-    model = Linear(Setup(data.encoder, data.curve, [Trial()], Part("backbone", "")))
+    model = Linear(Setup(data.encoder, data.curve, [Trial()], ComponentSpec("backbone", "")))
     optimiser = torch.optim.LBFGS(model.parameters(), max_iter=200, line_search_fn="strong_wolfe")
 
     def objective() -> torch.Tensor:

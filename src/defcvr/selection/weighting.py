@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
+from defcvr.config.settings import NonNegative, Proportion
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.data.weights import describe_weights
 from defcvr.selection.base import Arrived, Scored, Selection
 from defcvr.selection.propensities import Estimator, estimate
-from defcvr.settings import NonNegative, Proportion
 from defcvr.stacking import Setup
 
 

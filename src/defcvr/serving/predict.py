@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 import pyarrow as pa
 
+from defcvr.config.settings import Settings, checked
 from defcvr.data.encoder import UNSEEN
 from defcvr.data.logs import LogSource, streams
 from defcvr.data.logs.axis import DAY, duration, in_words
@@ -17,8 +18,7 @@ from defcvr.data.logs.cut import counted
 from defcvr.data.logs.source import accepted_by, as_setting
 from defcvr.data.table import Clock, Floats
 from defcvr.errors import DefcvrError
-from defcvr.model import Model
-from defcvr.settings import Settings, checked
+from defcvr.serving.predictor import Predictor
 
 
 @dataclass
@@ -85,7 +85,7 @@ class Tally:
 
 
 def _scored(
-    model: Model, source: Any, question: Question, tally: Tally
+    model: Predictor, source: Any, question: Question, tally: Tally
 ) -> Iterator[tuple[pa.RecordBatch, dict[str, Floats]]]:
     clock = model.curve.clock
     reach = question.reach(clock)
@@ -112,13 +112,13 @@ def _scored(
         yield piece.rows, scores
 
 
-def score(model: Model, source: Any, question: Question) -> dict[str, Floats]:
+def score(model: Predictor, source: Any, question: Question) -> dict[str, Floats]:
     """`cvr` and the other answers for each row of a frame, file, folder or glob."""
     parts = [scores for _, scores in _scored(model, source, question, Tally())]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def write_scores(model: Model, source: str | Path, output: Path, question: Question) -> Tally:
+def write_scores(model: Predictor, source: str | Path, output: Path, question: Question) -> Tally:
     """Writes the rows of `source` beside their scores, while the next ones are being scored."""
     tally, written = Tally(), None
     with streams.writing(output, [source]) as write, ThreadPoolExecutor(1) as pool:

@@ -7,10 +7,10 @@ from copy import copy
 import torch
 from torch import Tensor, nn
 
+from defcvr.config.spec import ComponentSpec
+from defcvr.config.trial import Trial
 from defcvr.data.curve import DelayCurve
 from defcvr.data.encoder import Encoder
-from defcvr.parts import Part
-from defcvr.trial import Trial
 
 
 class Setup:
@@ -28,7 +28,7 @@ class Setup:
         encoder: Encoder,
         curve: DelayCurve,
         trials: Sequence[Trial],
-        backbone: Part,
+        backbone: ComponentSpec,
         lookups: int | None = None,
         hollow: bool = False,
     ) -> None:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from defcvr.config.settings import Count
 from defcvr.data.logs.log import FileSource
 from defcvr.data.logs.parsed import Layout
 from defcvr.data.logs.parts import Spelling
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
-from defcvr.files import data_folder
-from defcvr.settings import Count
+from defcvr.system.files import data_folder
 
 INTEGERS = tuple(f"i{number}" for number in range(1, 9))
 CATEGORIES = tuple(f"c{number}" for number in range(1, 10))

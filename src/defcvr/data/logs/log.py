@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
+from defcvr.config.settings import one_of
 from defcvr.data.logs.axis import unit
 from defcvr.data.logs.parsed import Layout
 from defcvr.data.logs.parts import Frame, Part, Spelling, find_files, open_files
 from defcvr.data.logs.source import ClickSource, accepted_by
 from defcvr.errors import DefcvrError
-from defcvr.settings import one_of
 
 
 @dataclass

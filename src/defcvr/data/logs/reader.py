@@ -16,7 +16,7 @@ from defcvr.data.logs.axis import DAY, NEVER, Axis, Micros, from_numbers, unit
 from defcvr.data.logs.conventions import Conventions
 from defcvr.data.logs.parts import Part, Spelling
 from defcvr.errors import DefcvrError
-from defcvr.progress import progress
+from defcvr.system.progress import progress
 
 T = TypeVar("T")
 _MARK_NAMES = {".": "point", ",": "comma"}

@@ -16,7 +16,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from defcvr.errors import DefcvrError
-from defcvr.files import SCRATCH, atomic, cache_folder
+from defcvr.system.files import SCRATCH, atomic, cache_folder
 
 _FORMAT = 2
 """Raise this whenever the same files and settings come to be read or encoded differently."""

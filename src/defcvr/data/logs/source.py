@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import AfterValidator, Field
 
+from defcvr.config.settings import Count, Share, one_of
 from defcvr.data.dataset import Dataset, Holdout, Source
 from defcvr.data.encoder import Categorical, Encoder, Numeric
 from defcvr.data.logs import features
@@ -33,8 +34,7 @@ from defcvr.data.logs.views import EMPTY, Groups, Span
 from defcvr.data.table import Codes, Flags, Floats, Index, Table
 from defcvr.data.weights import click_counts
 from defcvr.errors import DefcvrError, suggest
-from defcvr.progress import progress
-from defcvr.settings import Count, Share, one_of
+from defcvr.system.progress import progress
 
 T = TypeVar("T")
 
@@ -343,6 +343,7 @@ class ClickSource(Source):
             facts=facts,
             notes=notes,
             earlier=self.earlier(),
+            provenance={"reading": self.hints()},
         )
 
     def groups(self, by: str | None = None) -> Groups:

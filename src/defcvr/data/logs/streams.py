@@ -19,7 +19,7 @@ from defcvr.data.logs.parts import Frame, Part, Spelling, find_files, open_files
 from defcvr.data.logs.reader import Chunk, Columns, Reader
 from defcvr.data.table import Codes, Floats
 from defcvr.errors import DefcvrError
-from defcvr.files import atomic
+from defcvr.system.files import atomic
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
 _PARQUET = (".parquet", ".pq")

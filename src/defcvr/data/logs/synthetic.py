@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
+from defcvr.config.settings import Natural, NonNegative, Positive, Share, one_of
 from defcvr.data.logs import criteo
 from defcvr.data.logs.axis import DAY, TICKS, duration
 from defcvr.data.logs.cut import Plan
@@ -20,8 +21,7 @@ from defcvr.data.logs.streams import writing
 from defcvr.data.logs.world import SHAPES, Draw, World, arrived
 from defcvr.data.table import Table
 from defcvr.errors import DefcvrError
-from defcvr.progress import progress
-from defcvr.settings import Natural, NonNegative, Positive, Share, one_of
+from defcvr.system.progress import progress
 
 _START = 19_723 * DAY
 """2024-01-01, a Monday."""

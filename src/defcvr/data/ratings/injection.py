@@ -6,9 +6,9 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 
+from defcvr.config.settings import NonNegative, Positive, Settings, Share, one_of
 from defcvr.data.table import Clock, Flags, Floats, Index
 from defcvr.errors import DefcvrError
-from defcvr.settings import NonNegative, Positive, Settings, Share, one_of
 
 _RANK = 4
 _PAPER_PERIOD = 5.0

@@ -9,13 +9,13 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from defcvr.config.settings import Count, Positive, Share
 from defcvr.data.dataset import Dataset, Holdout, Source
 from defcvr.data.encoder import FIRST, Attribute, Categorical, Encoder
 from defcvr.data.ratings.injection import Injection
 from defcvr.data.table import Codes, Flags, Floats, Index, Table
 from defcvr.errors import DefcvrError
-from defcvr.files import data_folder
-from defcvr.settings import Count, Positive, Share
+from defcvr.system.files import data_folder
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from defcvr.config.settings import Count, Natural, NonNegative, Share
 from defcvr.data.ratings.source import Pairs, Ratings, RatingsSource
 from defcvr.data.table import Flags, Floats, Index
 from defcvr.errors import DefcvrError
-from defcvr.memory import require_memory
-from defcvr.settings import Count, Natural, NonNegative, Share
+from defcvr.system.memory import require_memory
 
 _RANK = 4
 _CHUNK = 1_000_000

@@ -9,10 +9,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from defcvr.config.settings import Count
 from defcvr.data.ratings.source import Pairs, RatingFiles, Ratings
 from defcvr.data.table import Index
 from defcvr.errors import DefcvrError
-from defcvr.settings import Count
 
 _STEM = "ydata-ymusic-rating-study-v1_0-"
 _FORMAT = "Each line must be user, song and a rating from 1 to 5, separated by tabs."

@@ -11,7 +11,7 @@ from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import FIRST, Categorical, Encoder
 from defcvr.data.table import Table
 from defcvr.methods.auto.correction import Correction
-from defcvr.model import Model
+from defcvr.serving.predictor import Predictor
 
 _NOTED = 0.03
 """A smaller shift of the logit is not worth a sentence."""
@@ -54,7 +54,7 @@ class Change:
         )
         return replace(data, train=train, validation=validation)
 
-    def levelled(self, model: Model, data: Dataset, lift: float) -> Model:
+    def levelled(self, model: Predictor, data: Dataset, lift: float) -> Predictor:
         """The model at the lasting level, times `lift`."""
         clicks = self._clicks(data, model.row_model())
         cohorts = CohortModel(clicks, range(len(model.encoder.inputs)))
@@ -65,7 +65,7 @@ class Change:
         return replace(model, level=cohorts.level(lift))
 
 
-def describe_level(model: Model, table: Table) -> list[str]:
+def describe_level(model: Predictor, table: Table) -> list[str]:
     """Sentences on how new clicks are rated apart from the table's own."""
     rows = table.sample(min(len(table), 50_000))
     codes, elapsed = table.codes(rows), table.elapsed[rows]

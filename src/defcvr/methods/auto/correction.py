@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from defcvr.config.spec import ComponentSpec
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats
 from defcvr.data.weights import effective_rows
-from defcvr.parts import Part
 from defcvr.selection import Selection
 
 _FLOORS = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -27,7 +27,7 @@ class Correction:
             plus `log k`, whatever the features: one constant undoes it, and no row needs a weight.
     """
 
-    selection: Part
+    selection: ComponentSpec
     note: str
     floor: float | None = None
     offset: bool = False
@@ -40,7 +40,7 @@ def _floored(propensity: Floats, floor: float) -> Floats:
     return np.maximum(propensity, floor / np.mean(1 / propensity))
 
 
-def choose_correction(data: Dataset, given: Part) -> Correction:
+def choose_correction(data: Dataset, given: ComponentSpec) -> Correction:
     """`given` is the preset's selection correction; any but none is the user's own choice."""
     if given.resolve(Selection) is not Selection:
         return Correction(given, "Selection: corrected as set by selection=.")
@@ -63,7 +63,7 @@ def choose_correction(data: Dataset, given: Part) -> Correction:
             settings = {"propensity": "given", "floor": floor, "power": 1.0}
             how = f"rows weigh 1 / propensity, up to {1 / floor:g} times the mean"
             return Correction(
-                Part("selection", "defcvr.selection.IPS", settings),
+                ComponentSpec("selection", "defcvr.selection.IPS", settings),
                 f"Selection: {how}, which leaves {share:.0%} of them effective.",
                 floor,
             )

@@ -17,7 +17,7 @@ from defcvr.data.weights import sampling_noise, worth
 from defcvr.delays.deadline import Replay
 from defcvr.methods.auto.level import with_mean
 from defcvr.methods.auto.pilot import Prior, score_and_information
-from defcvr.model import Model
+from defcvr.serving.predictor import Predictor
 from defcvr.stacking.batch import as_tensor
 
 _LATER_SHARE, _LEAST_CONVERSIONS, _MOST_ROWS = 0.15, 100, 200_000
@@ -52,7 +52,7 @@ def replayed(data: Dataset) -> Dataset | None:
     return replace(data, train=earlier, validation=later, eventual=None)
 
 
-def shortfall(then: Model, now: Model, replay: Dataset) -> float:
+def shortfall(then: Predictor, now: Predictor, replay: Dataset) -> float:
     """How many times higher a model rates clicks once it has trained on them; at least 1.
 
     The effects of ids fit their own rows' luck, and the mean of a convex function rises with that
@@ -83,7 +83,7 @@ def shortfall(then: Model, now: Model, replay: Dataset) -> float:
 class Terms:
     """A model whose logit is an intercept plus terms that can be scaled one by one."""
 
-    model: Model
+    model: Predictor
     prior: Prior
 
     @property
@@ -101,7 +101,7 @@ class Terms:
             terms["own", name], terms["smooth", name] = effect - centre, centre
         return terms
 
-    def slopes(self, later: Table, final: Model) -> dict[Name, float]:
+    def slopes(self, later: Table, final: Predictor) -> dict[Name, float]:
         """Each term's slope on the later clicks; none unless they clearly differ from 1.
 
         The `final` model says how much of each click has arrived. One delay curve for all would
@@ -139,7 +139,7 @@ class Terms:
             return {}
         return dict(zip(terms, slopes.clip(0, 1).tolist(), strict=True))
 
-    def scaled(self, slopes: dict[Name, float], table: Table) -> Model:
+    def scaled(self, slopes: dict[Name, float], table: Table) -> Predictor:
         """The model with its terms scaled, and the same mean prediction on `table` as before."""
         model, linear = self.model, self.model.network.backbone.linear
         assert linear is not None

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from defcvr.data.table import Codes, Flags, Floats
-from defcvr.model import Model
+from defcvr.serving.predictor import Predictor
 
 _INTERCEPT = "backbone.linear.intercept"
 
@@ -21,7 +21,7 @@ def matching_offset(logit: Tensor, label: Tensor) -> Tensor:
     return offset
 
 
-def with_mean(model: Model, codes: Codes, label: Flags | Floats) -> Model:
+def with_mean(model: Predictor, codes: Codes, label: Flags | Floats) -> Predictor:
     logit = torch.from_numpy(model.logit(codes))[:, None]
     offset = np.float32(matching_offset(logit, torch.tensor(label)[:, None]).item())
     return replace(model, weights=model.weights | {_INTERCEPT: model.weights[_INTERCEPT] + offset})

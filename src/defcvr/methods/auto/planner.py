@@ -8,6 +8,10 @@ import numpy as np
 
 from defcvr.backbones import FFM, FM, Backbone, LogisticRegression
 from defcvr.cohorts.clicks import RowModel
+from defcvr.config.recipe import Recipe
+from defcvr.config.spec import ComponentSpec
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import Numeric
 from defcvr.data.table import Table
@@ -21,12 +25,9 @@ from defcvr.methods.auto.level import with_mean
 from defcvr.methods.auto.pilot import Prior, find_prior
 from defcvr.methods.base import Method, Run
 from defcvr.methods.result import Fit
-from defcvr.model import Model
-from defcvr.parts import Part
-from defcvr.progress import progress
-from defcvr.recipe import Recipe, Training
+from defcvr.serving.predictor import Predictor
 from defcvr.stacking import Setup
-from defcvr.trial import Trial
+from defcvr.system.progress import progress
 
 _LR, _STEPS = 0.04, 200
 _SEARCH_ROWS = 400_000
@@ -37,7 +38,7 @@ _DELAY_PRECISIONS = (50.0, 10.0, 400.0)
 _CLOSE = 2.0
 """Candidates whose validation log likelihood is this near the best are averaged with it."""
 _MEMBER_ROWS, _MOST_MEMBERS = 400_000, 12
-_LOGREG = Part("backbone", "defcvr.backbones.LogisticRegression")
+_LOGREG = ComponentSpec("backbone", "defcvr.backbones.LogisticRegression")
 _SHRUNK = "defcvr.methods.auto.shrunk.Shrunk"
 
 
@@ -46,7 +47,12 @@ class Auto(Method):
 
     @classmethod
     def plan(
-        cls, recipe: Recipe, data: Dataset, trials: Sequence[Trial], training: Training, run: Run
+        cls,
+        recipe: Recipe,
+        data: Dataset,
+        trials: Sequence[Trial],
+        training: TrainerConfig,
+        run: Run,
     ) -> list[Fit]:
         if not recipe.backbone.resolve(Backbone).side_features:
             data = replace(data, encoder=data.encoder.without_attributes())
@@ -66,7 +72,7 @@ class _Steps:
     recipe: Recipe
     correction: Correction
     trial: Trial
-    training: Training
+    training: TrainerConfig
     run: Run
 
     def fit(self, data: Dataset) -> Fit:
@@ -101,7 +107,7 @@ class _Steps:
         for one in final:
             if one.failed:
                 return one
-        model = Model.averaging([one.model for one in final])
+        model = Predictor.averaging([one.model for one in final])
         if self.correction.offset:
             model = with_mean(model, data.validation.codes(), data.validation.converted)
         slopes: dict[Name, float] = {}
@@ -123,12 +129,12 @@ class _Steps:
 
     def _carry_over(
         self, recipe: Recipe, data: Dataset, candidate: _Candidate, final: Terms
-    ) -> tuple[Model, dict[Name, float], float]:
+    ) -> tuple[Predictor, dict[Name, float], float]:
         """The model for later clicks, if clearly not all of each term holds for them.
 
         Beside it, the share of each term that does hold, and the `shortfall` of its level.
         """
-        unchanged: tuple[Model, dict[Name, float], float] = final.model, {}, 1.0
+        unchanged: tuple[Predictor, dict[Name, float], float] = final.model, {}, 1.0
         scalable = issubclass(recipe.backbone.resolve(Backbone), FM | FFM | LogisticRegression)
         if not scalable or (replay := replayed(data.sampled(_SEARCH_ROWS))) is None:
             return unchanged
@@ -200,7 +206,7 @@ class _Steps:
         passes = max(math.ceil(_STEPS * training.batch_size_for(rows) / rows), 2)
         epochs = min(passes * math.ceil(rows / training.epoch_rows), training.max_epochs)
         settings = {"prior": prior, "epochs": epochs, "offset": self.correction.offset}
-        recipe = replace(recipe, schedule=Part("method", _SHRUNK, settings))
+        recipe = replace(recipe, schedule=ComponentSpec("method", _SHRUNK, settings))
         data = replace(data, encoder=replace(data.encoder, pairs=prior.pairs))
         return self.run(recipe, data, trials, replace(training, stopping="none", max_epochs=epochs))
 
@@ -211,7 +217,7 @@ def _worth(table: Table) -> float:
 
 
 def _describe(
-    prior: Prior, data: Dataset, model: Model, members: int, slopes: dict[Name, float]
+    prior: Prior, data: Dataset, model: Predictor, members: int, slopes: dict[Name, float]
 ) -> list[str]:
     names = [field.name for field in data.encoder.fields]
     pairs = ", ".join(f"{names[first]} x {names[second]}" for first, second in prior.pairs)

@@ -7,6 +7,7 @@ import torch
 from pydantic import InstanceOf
 from torch import Tensor
 
+from defcvr.config.recipe import Recipe
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.delays import Censored
@@ -14,7 +15,6 @@ from defcvr.errors import NotApplicableError
 from defcvr.methods.auto.level import matching_offset
 from defcvr.methods.auto.pilot import Prior
 from defcvr.methods.base import Method
-from defcvr.recipe import Recipe
 from defcvr.stacking import Batch, Setup, StackedAdam
 
 

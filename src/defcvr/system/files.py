@@ -13,8 +13,8 @@ from typing import Any
 import psutil
 from platformdirs import user_cache_dir
 
-from defcvr import signals
 from defcvr.errors import DefcvrError
+from defcvr.system import signals
 
 SCRATCH = re.compile(r"\.(?:partial|previous)-([0-9]+)-(.+)")
 """The names that `atomic` works under: the process, then the final name."""

@@ -9,11 +9,11 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from defcvr.config.recipe import PARTS, Recipe
+from defcvr.config.trial import Trial
 from defcvr.errors import DefcvrError, suggest
-from defcvr.recipe import PARTS, Recipe
-from defcvr.trial import Trial
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 """A wheel holds the configs inside the package; a checkout, at its root."""
 _GROUPS = ("method", "trainer", *PARTS)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from defcvr import presets
+from defcvr.config import presets
 from defcvr.data.logs import ClickSource
 from defcvr.data.table import Floats
 from defcvr.data.weights import describe_weights

@@ -16,8 +16,8 @@ from defcvr.data.encoder import FIRST, MISSING, RARE, UNSEEN, Categorical, Numer
 from defcvr.data.logs.features import CONSTANT
 from defcvr.data.logs.streams import giving_way
 from defcvr.errors import DefcvrError
-from defcvr.files import atomic
-from defcvr.model import Model
+from defcvr.serving.predictor import Predictor
+from defcvr.system.files import atomic
 
 _OPSET, _ML_OPSET, _IR = 18, 2, 8
 _MOST_BYTES = 2**31 - 2**27
@@ -32,9 +32,9 @@ RULES = (
 
 
 class _Scorer(nn.Module):
-    """`Model.cvr`, from the codes of the categorical columns and the values of the numeric ones."""
+    """`Predictor.cvr`, from the categorical columns' codes and the numeric ones' values."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Predictor) -> None:
         super().__init__()
         self.encoder, self.backbone = model.encoder, model.network.backbone
         self.tracks = model.level.tracks
@@ -84,7 +84,7 @@ def _squeeze(values: Any, dim: int) -> Any:
     return opset18.Squeeze(values, axes)
 
 
-def _traced(model: Model) -> Any:
+def _traced(model: Predictor) -> Any:
     examples = [
         torch.zeros(3, dtype=torch.float64 if isinstance(field, Numeric) else torch.int64)
         for field in model.encoder.inputs
@@ -108,7 +108,7 @@ def _traced(model: Model) -> Any:
     return program.model_proto
 
 
-def write_onnx(model: Model, path: Path) -> list[str]:
+def write_onnx(model: Predictor, path: Path) -> list[str]:
     """Returns the names of the graph's inputs."""
     fields = model.encoder.inputs
     if path.suffix.lower() != ".onnx" or path.is_dir():

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from defcvr.settings import Natural, NonNegative, Positive, Settings
+from defcvr.config.settings import Natural, NonNegative, Positive, Settings
 
 
 @dataclass

@@ -1,20 +1,16 @@
-"""What to train and how: plain values, which need neither torch nor Hydra."""
+"""The `trainer` group."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
-from defcvr.parts import Part
-from defcvr.settings import Count, NonNegative, Settings, one_of
+from defcvr.config.settings import Count, NonNegative, Settings, one_of
 
-PARTS = ("backbone", "delay", "selection")
 MANY_STEPS = 16
-_SCHEDULE = "defcvr.methods.Method"
 
 
 @dataclass
-class Training(Settings):
+class TrainerConfig(Settings):
     """The `trainer` group.
 
     Attributes:
@@ -51,21 +47,3 @@ class Training(Settings):
 
     def batch_size_for(self, rows: int) -> int:
         return self.batch_size or max(min(round(14 * math.sqrt(rows)), rows // 6, 16_384), 1)
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A method: a training schedule and its three parts."""
-
-    name: str
-    schedule: Part
-    backbone: Part
-    delay: Part
-    selection: Part
-
-    @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Recipe":
-        """From a composed config; its `choices` are the options taken from each group."""
-        schedule = Part.of("method", {"_target_": _SCHEDULE, **(config.get("method") or {})})
-        parts = (Part.of(part, config[part]) for part in PARTS)
-        return cls(config["choices"]["method"], schedule, *parts)

@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from defcvr import signals, unrecorded
 from defcvr.errors import DefcvrError
-from defcvr.files import atomic, link_target, write_text
+from defcvr.system import signals, unrecorded
+from defcvr.system.files import atomic, link_target, write_text
 
 _STATE = ".defcvr"
 """Holds a manifest for each command that wrote here, the locks, and files not yet in place."""

@@ -18,16 +18,16 @@ from defcvr.backbones import Backbone
 from defcvr.cohorts.clicks import RowModel
 from defcvr.cohorts.level import Level, Track
 from defcvr.cohorts.pending import still_converts
+from defcvr.config.spec import ComponentSpec
+from defcvr.config.trial import Trial
 from defcvr.data.curve import DelayCurve
 from defcvr.data.encoder import Encoder
 from defcvr.data.table import Codes, Floats
 from defcvr.delays import Delay
 from defcvr.errors import DefcvrError
-from defcvr.files import atomic
-from defcvr.parts import Part
 from defcvr.stacking import Setup, rows_at_once
 from defcvr.stacking.batch import as_tensor
-from defcvr.trial import Trial
+from defcvr.system.files import atomic
 
 FORMAT = 2
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
@@ -59,7 +59,7 @@ class Network(nn.Module):
 
 
 @dataclass(frozen=True)
-class Model:
+class Predictor:
     """All that prediction needs.
 
     Attributes:
@@ -71,14 +71,14 @@ class Model:
 
     encoder: Encoder
     curve: DelayCurve
-    backbone: Part
-    delay: Part | None
+    backbone: ComponentSpec
+    delay: ComponentSpec | None
     weights: dict[str, Floats]
     about: dict[str, Any] = field(default_factory=dict)
     level: Level = field(default_factory=Level)
 
     @classmethod
-    def averaging(cls, models: Sequence["Model"]) -> "Model":
+    def averaging(cls, models: Sequence["Predictor"]) -> "Predictor":
         """One model whose members are those of several models of the same build."""
         first = models[0]
         weights = {k: np.concatenate([m.weights[k] for m in models], -1) for k in first.weights}
@@ -153,7 +153,7 @@ class Model:
         return (folder / _DESCRIPTION).is_file() and (folder / _WEIGHTS).is_file()
 
     @classmethod
-    def load(cls, folder: Path) -> "Model":
+    def load(cls, folder: Path) -> "Predictor":
         if (folder / "model" / _DESCRIPTION).is_file():  # The run's folder names it as well.
             folder /= "model"
         if not (folder / _DESCRIPTION).is_file():
@@ -170,8 +170,8 @@ class Model:
             model = cls(
                 Encoder.from_json(stored["encoder"]),
                 DelayCurve.from_json(stored["curve"]),
-                Part.of("backbone", stored["backbone"]),
-                stored["delay"] and Part.of("delay", stored["delay"]),
+                ComponentSpec.of("backbone", stored["backbone"]),
+                stored["delay"] and ComponentSpec.of("delay", stored["delay"]),
                 load((folder / _WEIGHTS).read_bytes()),
                 stored["about"],
                 Level.from_json(stored["level"]),

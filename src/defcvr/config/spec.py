@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
+from defcvr.config.settings import checked
 from defcvr.errors import DefcvrError, suggest
-from defcvr.settings import checked
 
 Built = TypeVar("Built")
 
 
 @dataclass(frozen=True)
-class Part:
+class ComponentSpec:
     """A backbone, a correction or a schedule that is yet to be built.
 
     Attributes:
@@ -26,7 +26,7 @@ class Part:
     arguments: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, group: str, config: Mapping[str, Any]) -> "Part":
+    def of(cls, group: str, config: Mapping[str, Any]) -> "ComponentSpec":
         """From a config in Hydra's form: `_target_` beside the arguments."""
         arguments = dict(config)
         if "_target_" not in arguments:
