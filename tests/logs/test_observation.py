@@ -7,7 +7,7 @@ import pytest
 from changing_logs import FIRST_DAY, World
 from defcvr import DefcvrError
 from defcvr.data.logs import LogSource
-from defcvr.data.logs.axis import DAY
+from defcvr.data.times import DAY
 
 
 def source(frame, **settings):

@@ -13,7 +13,8 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 
 from defcvr.data.encoder import FIRST, MISSING, RARE, UNSEEN
-from defcvr.data.logs import CriteoSource, LogSource, SyntheticLogSource, parts
+from defcvr.data.io import inputs
+from defcvr.data.logs import CriteoSource, LogSource, SyntheticLogSource
 from defcvr.errors import DefcvrError
 from logs.log_samples import CLEAN, COLUMNS, assert_same, framed, simulated, written
 
@@ -115,7 +116,7 @@ def test_date_format_decides_day_and_month(tmp_path, pattern, delay):
 
 
 def test_a_later_batch_settles_the_order_and_keeps_its_row_number(tmp_path, monkeypatch):
-    monkeypatch.setattr(parts, "BATCH", 2)
+    monkeypatch.setattr(inputs, "BATCH", 2)
     clicks = {"clicked_at": ["03/04/2024"] * 5 + ["13/04/2024"], "bought_at": [None] * 6}
     source = framed(clicks, categorical=[], numeric=[])
     assert source.clicks().elapsed.tolist() == [11] * 5 + [1]
@@ -126,8 +127,8 @@ def test_a_later_batch_settles_the_order_and_keeps_its_row_number(tmp_path, monk
 @pytest.mark.parametrize("delimiter", [",", "\t"])
 @pytest.mark.parametrize("late", [True, False])
 def test_one_decimal_mark_holds_for_a_column_in_every_batch(tmp_path, monkeypatch, delimiter, late):
-    monkeypatch.setattr(parts, "BATCH", 2)
-    monkeypatch.setattr(parts, "_BLOCK_BYTES", 200)
+    monkeypatch.setattr(inputs, "BATCH", 2)
+    monkeypatch.setattr(inputs, "_BLOCK_BYTES", 200)
     prices = ["1.234"] * 40
     prices.insert(40 * late, "2,5")
     text = as_csv([HEADER.split(","), *(["2024-03-01", "", "a", p] for p in prices)], delimiter)
@@ -170,7 +171,7 @@ STRAY = {
 @pytest.mark.parametrize("at", [0, 2, 4])
 @pytest.mark.parametrize("block", [300, 2**21])
 def test_a_stray_quote_is_refused_with_its_place(tmp_path, monkeypatch, notes, at, block):
-    monkeypatch.setattr(parts, "_BLOCK_BYTES", block)
+    monkeypatch.setattr(inputs, "_BLOCK_BYTES", block)
     for delimiter, end in (",", "\n"), ("\t", "\r\n"), (";", "\r"), ("|", "\n\n"):
         text = "Clicks\n" + end.join(map(delimiter.join, noted(at, notes)))
         with pytest.raises(DefcvrError, match=r"log.csv, row 20: .*column 'note'.*close or remove"):
@@ -236,7 +237,7 @@ def test_a_table_that_keeps_replaced_files_is_refused(tmp_path, monkeypatch, mar
 
 def test_every_container_gives_the_same_data(tmp_path, monkeypatch):
     frame = simulated()
-    monkeypatch.setattr(parts, "BATCH", 700)
+    monkeypatch.setattr(inputs, "BATCH", 700)
     frame["campaign"] = frame["campaign"].str[9:].astype(float).mask(frame.index % 9 == 0)
     expected = written(tmp_path, frame.to_csv(index=False))
     assert_same(expected, written(tmp_path, gzip.compress(frame.to_csv().encode()), "a [1].csv.gz"))

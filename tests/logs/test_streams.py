@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from defcvr.data.encoder import FIRST, MISSING, UNSEEN, Categorical, Encoder, Numeric
-from defcvr.data.logs import LogSource, parts, streams
+from defcvr.data.io import inputs
+from defcvr.data.logs import LogSource, streams
 from defcvr.errors import DefcvrError
 from logs.log_samples import CLEAN, COLUMNS, framed, simulated, written
 
@@ -42,7 +43,7 @@ def test_ids_read_alike_from_every_container(tmp_path, cells, expected):
 
 @pytest.mark.parametrize("name", ["test.parquet", "test.csv", "test.tsv.gz"])
 def test_the_test_rows_encode_again_as_they_did_in_training(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(parts, "BATCH", 100)
+    monkeypatch.setattr(inputs, "BATCH", 100)
     source = framed(simulated(), as_of="2024-01-15", window="7d", categorical=["site"])
     data = source.load(0)
     with streams.writing(tmp_path / name) as write:

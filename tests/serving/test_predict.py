@@ -8,7 +8,7 @@ import pytest
 
 import defcvr
 from defcvr.cli.main import main
-from defcvr.data.logs import parts
+from defcvr.data.io import inputs
 from user_samples import COLUMNS, exported, fitted
 
 STORED = Path(__file__).with_name("format_1")
@@ -38,7 +38,7 @@ def test_a_model_of_format_1_still_predicts_its_stored_numbers(kind):
 
 def test_rows_keep_their_order_across_batches(rows, monkeypatch):
     rows.to_parquet("new.parquet")
-    monkeypatch.setattr(parts, "BATCH", 16)
+    monkeypatch.setattr(inputs, "BATCH", 16)
     scored = predict(input="new.parquet", output="scored.parquet")
     pd.testing.assert_frame_equal(scored.drop(columns="cvr"), pd.read_parquet("new.parquet"))
     np.testing.assert_allclose(scored["cvr"], fitted().predict(rows), atol=1e-6)

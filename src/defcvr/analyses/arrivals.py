@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from defcvr.cohorts import CohortModel
-from defcvr.data.logs.axis import DAY, HOUR
 from defcvr.data.logs.cut import Cut
 from defcvr.data.logs.observation import OUTAGE_LEVEL
 from defcvr.data.table import Floats, sums
+from defcvr.data.times import DAY, HOUR
 
 EVIDENCE = 15.0
 """The log-likelihood ratio that a finding needs: chance gives it about once in 3 million tries."""

@@ -13,10 +13,10 @@ from defcvr.analyses.open_clicks import OpenClicks
 from defcvr.data.curve import DelayCurve
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
-from defcvr.data.logs.axis import DAY, Axis, in_words
 from defcvr.data.logs.cut import Cut, counted
 from defcvr.data.logs.views import numbered
 from defcvr.data.table import Flags, Floats, sums
+from defcvr.data.times import DAY, Axis, in_words
 from defcvr.experiments.inputs import inputs_of
 from defcvr.reports.escape import one_line
 from defcvr.system.files import write_json
@@ -97,7 +97,7 @@ class Audit:
     def write(self, folder: str | Path) -> Path:
         """Writes `report.html`, `metrics.json` and `by_day.csv`, and returns the report's path."""
         from defcvr.analyses.audit_report import page
-        from defcvr.data.logs.streams import writing
+        from defcvr.data.io.writing import writing
 
         with replacing(folder, "audit", self.inputs) as staged:
             page(self).write(staged / "report.html")

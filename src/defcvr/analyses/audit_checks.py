@@ -9,10 +9,10 @@ import numpy as np
 from defcvr.analyses.arrivals import EVIDENCE, Arrivals
 from defcvr.cohorts import CohortModel
 from defcvr.data.curve import DelayCurve
-from defcvr.data.logs.axis import DAY, NEVER, in_words
 from defcvr.data.logs.cut import Cut, counted
 from defcvr.data.logs.parsed import factorize
 from defcvr.data.table import Flags, Floats
+from defcvr.data.times import DAY, NEVER, in_words
 from defcvr.data.weights import effective_rows
 
 _FEW_CONVERSIONS = 30

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from defcvr.analyses.arrivals import Arrivals
-from defcvr.data.logs.axis import DAY, Axis
+from defcvr.data.times import DAY, Axis
 from defcvr.reports import plots
 from defcvr.reports.page import Page
 from defcvr.reports.tables import ReportTable

@@ -13,8 +13,8 @@ from defcvr.analyses.output import write_table
 from defcvr.analyses.training import Config, train
 from defcvr.cohorts import COVERAGE
 from defcvr.data.dataset import Source
+from defcvr.data.io.writing import without_clashes
 from defcvr.data.logs import ClickSource
-from defcvr.data.logs.streams import giving_way
 from defcvr.data.logs.views import numbered
 from defcvr.data.table import Floats, sums
 from defcvr.experiments.inputs import inputs_of
@@ -102,7 +102,7 @@ def forecast_with(model: Predictor, source: ClickSource, by: str | None = None) 
     )
     clicks = OpenClicks.of(source.clicks(), cut, source.earlier(), model.row_model(), segments)
     columns, total = clicks.totals(group, len(used))
-    [name] = giving_way([by or "date"], columns)
+    [name] = without_clashes([by or "date"], columns)
     table = pa.table({name: pa.array(groups.labels).take(used), **columns})
     total["to_come"] = total["expected"] - total["observed"]
     actual: Floats = np.full(len(used), np.nan)

@@ -10,9 +10,9 @@ import numpy as np
 
 from defcvr.analyses.training import Config, scored, train
 from defcvr.data.logs import ClickSource
-from defcvr.data.logs.axis import DAY, duration, in_words
 from defcvr.data.logs.source import as_setting
 from defcvr.data.table import Flags, Floats, Index
+from defcvr.data.times import DAY, duration, in_words
 from defcvr.errors import DefcvrError, NotApplicableError
 from defcvr.system.progress import progress
 

@@ -17,8 +17,8 @@ from defcvr.cli.arguments import config_folders
 from defcvr.config import presets
 from defcvr.config.recipe import PARTS
 from defcvr.data.dataset import Source
+from defcvr.data.io.writing import writing
 from defcvr.data.logs import ClickSource, SyntheticLogSource
-from defcvr.data.logs.streams import writing
 from defcvr.errors import DefcvrError
 from defcvr.experiments.inputs import inputs_of
 from defcvr.reports import tracking

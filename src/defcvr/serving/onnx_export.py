@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from defcvr import __version__
 from defcvr.data.encoder import FIRST, MISSING, RARE, UNSEEN, Categorical, Numeric
+from defcvr.data.io.writing import without_clashes
 from defcvr.data.logs.features import CONSTANT
-from defcvr.data.logs.streams import giving_way
 from defcvr.errors import DefcvrError
 from defcvr.serving.predictor import Predictor
 from defcvr.system.files import atomic
@@ -123,7 +123,7 @@ def write_onnx(model: Predictor, path: Path) -> list[str]:
     from onnx.helper import make_node, make_opsetid, make_tensor_value_info
 
     graph = onnx.compose.add_prefix_graph(_traced(model).graph, _INSIDE)
-    names = giving_way([field.name for field in fields], ["cvr"])
+    names = without_clashes([field.name for field in fields], ["cvr"])
     inputs, nodes = [], []
     for name, field, inner in zip(names, fields, graph.input, strict=True):
         if isinstance(field, Numeric):

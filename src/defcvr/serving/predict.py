@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from defcvr.config.settings import Settings, checked
 from defcvr.data.encoder import UNSEEN
+from defcvr.data.io.writing import without_clashes, writing
 from defcvr.data.logs import LogSource, streams
-from defcvr.data.logs.axis import DAY, duration, in_words
 from defcvr.data.logs.cut import counted
 from defcvr.data.logs.source import accepted_by, as_setting
 from defcvr.data.table import Clock, Floats
+from defcvr.data.times import DAY, duration, in_words
 from defcvr.errors import DefcvrError
 from defcvr.serving.predictor import Predictor
 
@@ -121,7 +122,7 @@ def score(model: Predictor, source: Any, question: Question) -> dict[str, Floats
 def write_scores(model: Predictor, source: str | Path, output: Path, question: Question) -> Tally:
     """Writes the rows of `source` beside their scores, while the next ones are being scored."""
     tally, written = Tally(), None
-    with streams.writing(output, [source]) as write, ThreadPoolExecutor(1) as pool:
+    with writing(output, [source]) as write, ThreadPoolExecutor(1) as pool:
         for rows, scores in _scored(model, source, question, tally):
             if written:
                 written.result()
@@ -132,6 +133,6 @@ def write_scores(model: Predictor, source: str | Path, output: Path, question: Q
 
 
 def _beside(rows: pa.RecordBatch, scores: Mapping[str, Floats]) -> pa.RecordBatch:
-    names = streams.giving_way(rows.schema.names, scores)
+    names = without_clashes(rows.schema.names, scores)
     added = [pa.array(values, from_pandas=True) for values in scores.values()]
     return pa.record_batch([*rows.columns, *added], names=[*names, *scores])

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from defcvr.config.settings import Count
+from defcvr.data.io.inputs import ParseOptions
 from defcvr.data.logs.log import FileSource
 from defcvr.data.logs.parsed import Layout
-from defcvr.data.logs.parts import Spelling
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
 from defcvr.system.files import data_folder
@@ -29,7 +29,7 @@ class CriteoSource(FileSource):
     crosses: bool = True
 
     def layout(self) -> Layout:
-        spelling = Spelling(time_unit="s", header=HEADER)
+        spelling = ParseOptions(time_unit="s", header=HEADER)
         return Layout(HEADER[0], HEADER[1], CATEGORIES, INTEGERS, spelling=spelling)
 
     def _patterns(self) -> list[str]:

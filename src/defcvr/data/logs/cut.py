@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from defcvr.data.logs.axis import DAY, NEVER, TICKS, Micros, in_words
 from defcvr.data.logs.observation import Silence, final_silence, latest_time
 from defcvr.data.logs.parsed import Log
 from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table
+from defcvr.data.times import DAY, NEVER, TICKS, Micros, in_words
 from defcvr.data.weights import tempered
 from defcvr.errors import DefcvrError
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
 from defcvr.config.settings import one_of
-from defcvr.data.logs.axis import unit
+from defcvr.data.io.inputs import Frame, ParseOptions, Part, find_files, open_files
 from defcvr.data.logs.parsed import Layout
-from defcvr.data.logs.parts import Frame, Part, Spelling, find_files, open_files
 from defcvr.data.logs.source import ClickSource, accepted_by
+from defcvr.data.times import unit
 from defcvr.errors import DefcvrError
 
 
@@ -116,7 +116,7 @@ class LogSource(FileSource):
         return super()._patterns() + ([self.conversions] if self.conversions else [])
 
     def layout(self) -> Layout:
-        spelling = Spelling(
+        spelling = ParseOptions(
             self.encoding,
             self.decimal,
             tuple(self.missing),

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from defcvr.data.logs.axis import DAY, SECOND, TICKS, in_words
 from defcvr.data.logs.cut import Cut, counted
+from defcvr.data.times import DAY, SECOND, TICKS, in_words
 
 _SET_ASIDE = (
     (

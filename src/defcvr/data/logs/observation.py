@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from defcvr.data.curve import estimate_curve
-from defcvr.data.logs.axis import DAY, HOUR, NEVER, Micros
 from defcvr.data.table import Clock, Floats
+from defcvr.data.times import DAY, HOUR, NEVER, Micros
 
 OUTAGE_LEVEL = 0.02
 """The share of conversions that is supposed to get through while tracking is down."""

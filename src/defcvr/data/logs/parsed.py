@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from defcvr.data.logs.axis import NEVER, Axis, Micros, unit
-from defcvr.data.logs.parts import Part, Spelling
-from defcvr.data.logs.reader import Chunk, Columns, Reader
+from defcvr.data.io.inputs import ParseOptions, Part
+from defcvr.data.io.reader import Chunk, Columns, Reader
 from defcvr.data.logs.shelf import Shelf
 from defcvr.data.table import Codes, Flags, Index
+from defcvr.data.times import NEVER, Axis, Micros, unit
 from defcvr.errors import DefcvrError
 
 
@@ -34,7 +34,7 @@ class Layout:
     propensity: str | None = None
     clicked: str | None = None
     truth: tuple[str, ...] = ()
-    spelling: Spelling = Spelling()  # noqa: RUF009
+    spelling: ParseOptions = ParseOptions()  # noqa: RUF009
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -181,7 +181,7 @@ def _read_conversions(
     return owners, moment, counts
 
 
-def parse_column(shelf: Shelf, name: str, spelling: Spelling, clicks: list[Part]) -> None:
+def parse_column(shelf: Shelf, name: str, spelling: ParseOptions, clicks: list[Part]) -> None:
     """Fills a shelf with one more column of the clicks, as text."""
     batches = Reader(spelling).read(
         clicks, Columns([name]), lambda c: pa.record_batch({"text": c.text(name)}), "Reading"

@@ -20,18 +20,18 @@ from pydantic import AfterValidator, Field
 from defcvr.config.settings import Count, Share, one_of
 from defcvr.data.dataset import Dataset, Holdout, Source
 from defcvr.data.encoder import Categorical, Encoder, Numeric
+from defcvr.data.io.cells import as_text
+from defcvr.data.io.inputs import Part
+from defcvr.data.io.writing import writing
 from defcvr.data.logs import features
-from defcvr.data.logs.axis import DAY, duration, from_days, unit
-from defcvr.data.logs.cells import as_text
 from defcvr.data.logs.cut import Cut, Plan, counted
 from defcvr.data.logs.notes import describe, describe_test
 from defcvr.data.logs.parsed import Layout, Log, factorize, parse, parse_column
-from defcvr.data.logs.parts import Part
 from defcvr.data.logs.shelf import Shelf, digest, shelved
 from defcvr.data.logs.split import split
-from defcvr.data.logs.streams import writing
 from defcvr.data.logs.views import EMPTY, Groups, Span
 from defcvr.data.table import Codes, Flags, Floats, Index, Table
+from defcvr.data.times import DAY, duration, from_days, unit
 from defcvr.data.weights import click_counts
 from defcvr.errors import DefcvrError, suggest
 from defcvr.system.progress import progress

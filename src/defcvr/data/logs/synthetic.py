@@ -11,15 +11,15 @@ import pyarrow as pa
 from pydantic import Field
 
 from defcvr.config.settings import Natural, NonNegative, Positive, Share, one_of
+from defcvr.data.io.inputs import Advance, Part
+from defcvr.data.io.writing import writing
 from defcvr.data.logs import criteo
-from defcvr.data.logs.axis import DAY, TICKS, duration
 from defcvr.data.logs.cut import Plan
 from defcvr.data.logs.parsed import Layout, Log
-from defcvr.data.logs.parts import Advance, Part
 from defcvr.data.logs.source import ClickSource
-from defcvr.data.logs.streams import writing
 from defcvr.data.logs.world import SHAPES, Draw, World, arrived
 from defcvr.data.table import Table
+from defcvr.data.times import DAY, TICKS, duration
 from defcvr.errors import DefcvrError
 from defcvr.system.progress import progress
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from defcvr.data.logs.axis import DAY, Axis, from_days
 from defcvr.data.logs.cut import Cut
 from defcvr.data.table import Clock, Codes, Index
+from defcvr.data.times import DAY, Axis, from_days
 
 EMPTY = "(empty)"
 """The label of the group whose cells are empty."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from defcvr.data.logs.parts import BATCH
+from defcvr.data.io.inputs import BATCH
 from defcvr.data.table import Flags, Floats
 
 if TYPE_CHECKING:

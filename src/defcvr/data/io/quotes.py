@@ -9,7 +9,7 @@ import re
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from defcvr.data.logs.cells import EMPTY_WORDS, holds_any
+from defcvr.data.io.cells import EMPTY_WORDS, holds_any
 
 _REACH = 100
 """The cells compared on each side of a line break. More would add no evidence."""

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from defcvr.data.logs.axis import EPOCH, HOUR, MINUTE, NEVER, SECOND, Micros
-from defcvr.data.logs.cells import CellError, require, try_cast
+from defcvr.data.io.cells import CellError, require, try_cast
+from defcvr.data.times import EPOCH, HOUR, MINUTE, NEVER, SECOND, Micros
 
 _STAMP = (
     r"(?is)^(?P<date>.*?)(?:(?:T|,?\s+(?:at\s+)?)(?P<hour>\d\d?):(?P<minute>\d\d)"

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from defcvr.data.logs import cells, dates
-from defcvr.data.logs.axis import DAY, NEVER, Axis, Micros, from_numbers, unit
-from defcvr.data.logs.conventions import Conventions
-from defcvr.data.logs.parts import Part, Spelling
+from defcvr.data.io import cells, dates
+from defcvr.data.io.conventions import Conventions
+from defcvr.data.io.inputs import ParseOptions, Part
+from defcvr.data.times import DAY, NEVER, Axis, Micros, from_numbers, unit
 from defcvr.errors import DefcvrError
 from defcvr.system.progress import progress
 
@@ -43,7 +43,7 @@ class Reader:
         found: The conventions of what was read so far.
     """
 
-    def __init__(self, spelling: Spelling, trained: Conventions | None = None) -> None:
+    def __init__(self, spelling: ParseOptions, trained: Conventions | None = None) -> None:
         self.spelling, self.trained, self.found = spelling, trained, Conventions()
         self.blank_rows = 0
         self._zones: dict[bool, str] = {}

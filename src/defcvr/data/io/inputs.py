@@ -16,7 +16,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from defcvr.data.logs.quotes import swallowing_cell
+from defcvr.data.io.quotes import swallowing_cell
 from defcvr.errors import DefcvrError, suggest
 
 BATCH = 2**17
@@ -39,7 +39,7 @@ Advance = Callable[[float], None]
 
 
 @dataclass(frozen=True)
-class Spelling:
+class ParseOptions:
     """How a user's files write their values. All but the last are settings of `dataset=log`.
 
     Attributes:
@@ -201,7 +201,7 @@ class _Parquet(_File):
 class _Text(_File):
     """Delimited text. Its header is the line, split at the delimiter, that best fits `wanted`."""
 
-    def __init__(self, path: Path, wanted: Sequence[str], spelling: Spelling) -> None:
+    def __init__(self, path: Path, wanted: Sequence[str], spelling: ParseOptions) -> None:
         super().__init__(path)
         self._encoding, self._quote = spelling.encoding, '"'
         with self._reading(), self._open() as (_, stream):
@@ -357,12 +357,12 @@ def _refuse_table_formats(files: Sequence[Path]) -> None:
                 )
 
 
-def open_files(pattern: str | Path, wanted: Sequence[str], spelling: Spelling) -> list[Part]:
+def open_files(pattern: str | Path, wanted: Sequence[str], spelling: ParseOptions) -> list[Part]:
     """The files at `pattern`, which should hold the columns `wanted`."""
     return [_open_file(path, wanted, spelling) for path in find_files(pattern)]
 
 
-def _open_file(path: Path, wanted: Sequence[str], spelling: Spelling) -> Part:
+def _open_file(path: Path, wanted: Sequence[str], spelling: ParseOptions) -> Part:
     if _UNREADABLE.intersection(suffix.lower() for suffix in path.suffixes[-2:]):
         raise DefcvrError(f"{path} cannot be read. Unpack or export it as CSV, TSV or Parquet.")
     try:
