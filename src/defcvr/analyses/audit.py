@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from defcvr.analyses import audit_checks as checks
 from defcvr.analyses.arrivals import Arrivals
 from defcvr.analyses.audit_checks import Finding
 from defcvr.analyses.open_clicks import OpenClicks
+from defcvr.analyses.result import AnalysisResult
 from defcvr.data.curve import DelayCurve
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
@@ -19,12 +21,14 @@ from defcvr.data.table import Flags, Floats, sums
 from defcvr.data.times import DAY, Axis, in_words
 from defcvr.experiments.inputs import inputs_of
 from defcvr.reports.escape import one_line
-from defcvr.system.files import write_json
-from defcvr.system.folders import replacing
+from defcvr.reports.page import Page
+from defcvr.reports.tables import ReportTable
+
+_RECENT_DAYS = 14
 
 
 @dataclass(frozen=True, repr=False)
-class Audit:
+class Audit(AnalysisResult):
     """What `audit` found.
 
     Attributes:
@@ -36,6 +40,9 @@ class Audit:
         notes: Sentences on what was read and what was set aside.
     """
 
+    command = "audit"
+    files: ClassVar = {"metrics.json": "figures", "by_day.csv": "table"}
+
     figures: dict[str, float]
     curve: DelayCurve | None
     by_day: pa.Table
@@ -44,6 +51,11 @@ class Audit:
     notes: tuple[str, ...]
     axis: Axis
     inputs: tuple[Path, ...] = ()
+
+    @property
+    def table(self) -> pa.Table:
+        """`by_day` without `day`, which only `axis` can read."""
+        return self.by_day.drop_columns("day")
 
     def verdict(self) -> str:
         """The raw against the corrected rate, in a sentence or two."""
@@ -85,26 +97,79 @@ class Audit:
         return lines
 
     def summary(self) -> str:
-        """A short account for a terminal."""
         found = f"{counted(len(self.findings), 'finding')}:" if self.findings else "No findings."
         lines = [self.verdict(), *self.sentences(), *self.notes, "", found]
         lines += [f"- {finding}" for finding in self.findings]
         return "\n".join(map(one_line, lines))
 
-    def __repr__(self) -> str:
-        return self.summary()
+    def page(self) -> Page:
+        from defcvr.analyses.audit_plots import arrivals_plot, rate_plot
+        from defcvr.reports.plots import delay_plot
 
-    def write(self, folder: str | Path) -> Path:
-        """Writes `report.html`, `metrics.json` and `by_day.csv`, and returns the report's path."""
-        from defcvr.analyses.audit_report import page
-        from defcvr.data.io.writing import writing
+        report = Page("Audit of a click log", self.notes[0])
+        report.callout(self.verdict())
+        report.bullets(self.sentences())
+        report.heading("Findings")
+        for finding in self.findings:
+            report.callout(str(finding), warning=True)
+        if not self.findings:
+            report.paragraph(
+                "None: no impossible rows, stray times, gaps in tracking, surges, leaking "
+                "features, short follow-up, short window or poor propensity overlap."
+            )
+        if self.curve and self.arrivals:
+            report.heading("Conversion rate by click date")
+            figure, width = rate_plot(self.by_day, self.axis, self.figures["corrected_cvr"])
+            report.figure(
+                figure,
+                "Recent clicks have had little time to convert, so their raw rate falls. The "
+                "corrected rate adds the conversions that are still to come; the band is its 90% "
+                f"interval.{_pooled(width)}",
+            )
+            report.table(_recent_days(self.by_day))
+            report.heading("Delay")
+            report.figure(
+                delay_plot(self.curve),
+                "From click to conversion, within the window and corrected for censoring.",
+            )
+            report.heading("Conversions by the date they happened")
+            figure, width = arrivals_plot(self.arrivals, self.axis)
+            report.figure(
+                figure,
+                "Recorded conversions at any delay, and those that the clicks would bring within "
+                f"the window at a steady rate. Gaps in tracking are shaded.{_pooled(width)}",
+            )
+        report.heading("What was read")
+        report.bullets(self.notes)
+        return report
 
-        with replacing(folder, "audit", self.inputs) as staged:
-            page(self).write(staged / "report.html")
-            write_json(staged / "metrics.json", self.figures)
-            with writing(staged / "by_day.csv") as write:
-                write(self.by_day.drop_columns("day").to_batches()[0])
-        return Path(folder).expanduser() / "report.html"
+
+def _pooled(width: int) -> str:
+    return f" Each point covers {width} days." if width > 1 else ""
+
+
+def _recent_days(by_day: pa.Table) -> ReportTable:
+    columns = {
+        "date": "Click date",
+        "clicks": "Clicks",
+        "conversions": "Conversions",
+        "arrived": "Share arrived",
+        "raw_cvr": "Raw rate",
+        "corrected_cvr": "Corrected rate",
+    }
+    rows = by_day.select(list(columns))[-_RECENT_DAYS:].to_pylist()
+    return ReportTable(
+        list(columns.values()),
+        [list(row.values()) for row in rows],
+        caption="The latest click dates",
+        formats={
+            "Clicks": ",.0f",
+            "Conversions": ",.0f",
+            "Share arrived": ".0%",
+            "Raw rate": ".2%",
+            "Corrected rate": ".2%",
+        },
+    )
 
 
 def _percent(rate: float) -> str:

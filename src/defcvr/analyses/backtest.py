@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from defcvr.analyses import backtest_report
-from defcvr.analyses.output import write_table
 from defcvr.analyses.replay import Cutoffs, Round, replay
+from defcvr.analyses.result import AnalysisResult
 from defcvr.analyses.training import Config
 from defcvr.config import presets
 from defcvr.data.dataset import Source
@@ -21,17 +20,18 @@ from defcvr.experiments.inputs import inputs_of
 from defcvr.metrics.bootstrap import bootstrap
 from defcvr.metrics.scores import log_losses, reliability
 from defcvr.reports.escape import one_line
-from defcvr.reports.tables import Estimate
-from defcvr.system.folders import replacing
+from defcvr.reports.page import Page
+from defcvr.reports.tables import Estimate, ReportTable
 
 _BASELINES = ("none", "mature")
 """Options of `delay=`: ignoring the delay, and waiting until labels are final."""
 _LOSS_GAIN, _CALIBRATION_GAIN = 5e-4, 0.03
 """The least that counts, as a share of the log loss and of the conversions."""
+_MOST_SEGMENTS = 30
 
 
 @dataclass(frozen=True)
-class Standing:
+class MethodScores:
     """A method over all the cut-offs where it applies, with 95% intervals.
 
     Attributes:
@@ -50,7 +50,7 @@ class Standing:
 
 
 @dataclass(frozen=True, repr=False)
-class Backtest:
+class Backtest(AnalysisResult):
     """What `backtest` found.
 
     Attributes:
@@ -62,8 +62,11 @@ class Backtest:
         by: The column that makes the segments; None for click days.
     """
 
+    command = "backtest"
+    files: ClassVar = {"results.csv": "table", "segments.csv": "segments"}
+
     methods: tuple[str, ...]
-    standings: dict[str, Standing]
+    standings: dict[str, MethodScores]
     table: pa.Table
     segments: pa.Table
     by: str | None
@@ -96,20 +99,63 @@ class Backtest:
         return f"Correct the delay, or wait for final labels, which is not clearly worse: {gain}."
 
     def summary(self) -> str:
-        """A short account for a terminal."""
         lines = map(one_line, [self.verdict(), *self.notes])
-        return "\n".join([*lines, "", backtest_report.standings(self).text()])
+        return "\n".join([*lines, "", self._standings_table().text()])
 
-    def __repr__(self) -> str:
-        return self.summary()
+    def page(self) -> Page:
+        from defcvr.analyses.backtest_plots import cutoffs_plot
+        from defcvr.reports.plots import reliability_plot
 
-    def write(self, folder: str | Path) -> Path:
-        """Writes `report.html`, `results.csv` and `segments.csv`; returns the report's path."""
-        with replacing(folder, "backtest", self.inputs) as staged:
-            backtest_report.page(self).write(staged / "report.html")
-            write_table(staged / "results.csv", self.table)
-            write_table(staged / "segments.csv", self.segments)
-        return Path(folder).expanduser() / "report.html"
+        report = Page("Backtest of a delay correction", self.notes[0])
+        report.callout(self.verdict())
+        report.table(self._standings_table())
+        report.bullets(self.notes[1:])
+        report.heading("By cut-off")
+        report.figure(
+            cutoffs_plot(self.table), "Each method on the clicks that followed each cut-off."
+        )
+        report.heading("Calibration")
+        report.figure(
+            reliability_plot({name: s.reliability for name, s in self.standings.items()}),
+            "Each point is a tenth of the test clicks. Above the diagonal, predictions are too "
+            "low.",
+        )
+        report.table(self._segments_table())
+        return report
+
+    def _standings_table(self) -> ReportTable:
+        chosen = self.methods[0]
+        columns = ["Method", "Cut-offs", "Log loss", f"Above {chosen}", "Predicted / actual"]
+        rows = [
+            [name, s.cutoffs, s.log_loss, None if name == chosen else s.excess, s.calibration]
+            for name, s in self.standings.items()
+        ]
+        return ReportTable(
+            columns,
+            rows,
+            note="delay=none ignores the delay; delay=mature trains only on clicks older than the "
+            "window. Brackets hold 95% bootstrap intervals over the test clicks. Each difference "
+            "in log loss is on the same clicks.",
+            formats=dict(zip(columns[2:], (".4f", "+.2%", ".3f"), strict=True)),
+        )
+
+    def _segments_table(self) -> ReportTable:
+        rows = self.segments.to_pylist()
+        ratio = {(row["method"], row["segment"]): row["calibration_ratio"] for row in rows}
+        own, names = [r for r in rows if r["method"] == self.methods[0]], list(self.standings)
+        shown = [
+            [r["segment"], r["clicks"], r["actual"], *(ratio.get((n, r["segment"])) for n in names)]
+            for r in own[:_MOST_SEGMENTS]
+        ]
+        rest = f" The largest {len(shown)} of {len(own):,}; segments.csv has them all."
+        return ReportTable(
+            [self.by or "Click date", "Clicks", "Conversions", *names],
+            shown,
+            caption=f"Predicted / actual by {self.by or 'click date'}",
+            note="Chance alone moves a ratio by about one over the root of the conversions."
+            + rest * (len(own) > len(shown)),
+            formats={"Conversions": ",.0f"} | dict.fromkeys(names, ".2f"),
+        )
 
 
 def backtest(
@@ -143,7 +189,7 @@ def backtest(
     columns = dict.fromkeys(key for row in rows for key in row)
     return Backtest(
         tuple(named),
-        {name: _standing(name, next(iter(named)), own) for name, own in applied.items()},
+        {name: _method_scores(name, next(iter(named)), own) for name, own in applied.items()},
         pa.table({key: [row.get(key) for row in rows] for key in columns}),
         pa.concat_tables(_segments(name, own) for name, own in applied.items()),
         by,
@@ -171,7 +217,7 @@ def _with_baselines(configs: Sequence[Config]) -> dict[str, Config]:
     return named | {config["choices"]["method"]: config for config in configs}
 
 
-def _standing(name: str, chosen: str, rounds: Sequence[Round]) -> Standing:
+def _method_scores(name: str, chosen: str, rounds: Sequence[Round]) -> MethodScores:
     label, weight, cvr, rival = (
         np.concatenate(parts)
         for parts in zip(
@@ -202,7 +248,7 @@ def _standing(name: str, chosen: str, rounds: Sequence[Round]) -> Standing:
     _, least_excess, _, least_further_off = bounds[0]
     clear = least_excess > 0 or least_further_off > _CALIBRATION_GAIN
     beaten = bool(clear and excess.value >= _LOSS_GAIN)
-    return Standing(len(rounds), loss, excess, calibration, points, beaten)
+    return MethodScores(len(rounds), loss, excess, calibration, points, beaten)
 
 
 def _segments(name: str, rounds: Sequence[Round]) -> pa.Table:

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from defcvr.analyses import forecast_report
 from defcvr.analyses.audit_checks import warnings
 from defcvr.analyses.open_clicks import OpenClicks
-from defcvr.analyses.output import write_table
+from defcvr.analyses.result import AnalysisResult
 from defcvr.analyses.training import Config, train
 from defcvr.cohorts import COVERAGE
 from defcvr.data.dataset import Source
@@ -19,13 +19,15 @@ from defcvr.data.logs.views import numbered
 from defcvr.data.table import Floats, sums
 from defcvr.experiments.inputs import inputs_of
 from defcvr.reports.escape import one_line
+from defcvr.reports.page import Page
+from defcvr.reports.tables import ReportTable
 from defcvr.serving.predictor import Predictor
-from defcvr.system.files import write_json
-from defcvr.system.folders import replacing
+
+_MOST_DAYS, _MOST_BARS, _MOST_ROWS = 120, 20, 40
 
 
 @dataclass(frozen=True, repr=False)
-class Forecast:
+class Forecast(AnalysisResult):
     """Totals of conversions within the window. A row counts as `dataset.weight` clicks.
 
     Attributes:
@@ -35,6 +37,9 @@ class Forecast:
         by: The column that makes the groups; None for click days.
         warnings: Reasons to doubt the forecast.
     """
+
+    command = "forecast"
+    files: ClassVar = {"metrics.json": "total", "forecast.csv": "table"}
 
     table: pa.Table
     total: dict[str, float]
@@ -69,20 +74,49 @@ class Forecast:
         ]
 
     def summary(self) -> str:
-        """A short account for a terminal."""
         lines = map(one_line, [self.verdict(), *self.hindsight(), *self.warnings, *self.notes])
-        return "\n".join([*lines, "", forecast_report.groups(self, 10).text()])
+        return "\n".join([*lines, "", self._groups_table(10).text()])
 
-    def __repr__(self) -> str:
-        return self.summary()
+    def page(self) -> Page:
+        from defcvr.analyses.forecast_plots import totals_plot
 
-    def write(self, folder: str | Path) -> Path:
-        """Writes `report.html`, `metrics.json` and `forecast.csv`; returns the report's path."""
-        with replacing(folder, "forecast", self.inputs) as staged:
-            forecast_report.page(self).write(staged / "report.html")
-            write_json(staged / "metrics.json", self.total)
-            write_table(staged / "forecast.csv", self.table)
-        return Path(folder).expanduser() / "report.html"
+        drawn = self._shown(_MOST_BARS if self.by else _MOST_DAYS)
+        report = Page("Forecast of conversions", self.notes[0])
+        report.callout(self.verdict())
+        for warning in self.warnings:
+            report.callout(warning, warning=True)
+        for sentence in self.hindsight():
+            report.paragraph(sentence)
+        report.heading(f"By {self.by or 'click date'}")
+        report.figure(
+            totals_plot(self.table.take(drawn), self.actual[drawn], daily=self.by is None),
+            f"Conversions within the window. The whiskers are {COVERAGE:.0%} intervals of each "
+            "total.",
+        )
+        report.table(self._groups_table(_MOST_ROWS))
+        report.heading("What was read")
+        report.bullets(self.notes)
+        return report
+
+    def _shown(self, most: int) -> np.ndarray:
+        """The latest days, or the groups with the most conversions."""
+        if self.by is None:
+            return np.arange(len(self.table))[-most:]
+        return np.argsort(-np.asarray(self.table["expected"]), kind="stable")[:most]
+
+    def _groups_table(self, most: int) -> ReportTable:
+        chosen = self._shown(most)
+        names = [self.by or "Click date", "Clicks", "Observed", "Expected", "Lower", "Upper"]
+        rows = [list(row.values()) for row in self.table.take(chosen).to_pylist()]
+        if not np.isnan(self.actual).all():
+            names.append("Then came to")
+            rows = [[*row, actual] for row, actual in zip(rows, self.actual[chosen], strict=True)]
+        note = (
+            f"The {'largest' if self.by else 'latest'} {most} of {len(self.table):,}; "
+            "forecast.csv has them all."
+        )
+        formats = dict.fromkeys(names[1:], ",.0f") | {"Expected": ",.1f"}
+        return ReportTable(names, rows, note=note * (len(self.table) > most), formats=formats)
 
 
 def forecast(source: Source, config: Config, by: str | None = None) -> Forecast:

@@ -12,6 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from defcvr.analyses.result import PAGE, AnalysisResult
 from defcvr.cli import configs, schemas
 from defcvr.cli.arguments import config_folders
 from defcvr.config import presets
@@ -28,9 +29,6 @@ from defcvr.system.files import link_target, write_texts
 from defcvr.system.folders import OutputFolder
 
 if TYPE_CHECKING:
-    from defcvr.analyses.audit import Audit
-    from defcvr.analyses.backtest import Backtest
-    from defcvr.analyses.forecast import Forecast
     from defcvr.serving.predictor import Predictor
 
 _SHOWN = (
@@ -43,12 +41,6 @@ _SHOWN = (
     "train/epochs",
     "time/",
 )
-_TABLES = {
-    "audit": ("metrics.json", "by_day.csv"),
-    "backtest": ("results.csv", "segments.csv"),
-    "forecast": ("metrics.json", "forecast.csv"),
-}
-"""What each analysis writes beside its page, so that a clash is refused before it starts."""
 
 
 def _values(config: DictConfig) -> dict[str, Any]:
@@ -149,15 +141,15 @@ def predict(config: DictConfig) -> None:
 
 
 def _answer(
-    command: str,
+    kind: type[AnalysisResult],
     config: DictConfig,
     source: Source,
-    analyse: Callable[[], "Audit | Backtest | Forecast"],
+    analyse: Callable[[], AnalysisResult],
 ) -> None:
     """Runs an analysis with its folder locked, and saves the result and `.hydra/` together."""
     files = configs.files(config)
-    names = ("report.html", *_TABLES[command], *files)
-    with OutputFolder(_folder(), command, names, inputs_of(source)) as output:
+    names = (PAGE, *kind.files, *files)
+    with OutputFolder(_folder(), kind.command, names, inputs_of(source)) as output:
         result = analyse()
         with output.replacing() as staged:
             report = output.path / result.write(staged).name
@@ -166,16 +158,16 @@ def _answer(
 
 
 def audit(config: DictConfig) -> None:
-    from defcvr.analyses.audit import audit
+    from defcvr.analyses.audit import Audit, audit
 
     source = schemas.source_of(config, _values(config))
 
-    def analyse() -> "Audit":
+    def analyse() -> Audit:
         with ThreadPoolExecutor(1) as pool:  # Arrow reads the log while Python imports matplotlib.
-            pool.submit(import_module, "defcvr.analyses.audit_report")
+            pool.submit(import_module, "defcvr.analyses.audit_plots")
             return audit(source)
 
-    _answer("audit", config, source, analyse)
+    _answer(Audit, config, source, analyse)
 
 
 def backtest(config: DictConfig) -> None:
@@ -190,18 +182,18 @@ def backtest(config: DictConfig) -> None:
         }
         names = names if isinstance(names, list) else [names]
         methods = [presets.compose(str(n), shared, config_folders(sys.argv)) for n in names]
-    from defcvr.analyses.backtest import backtest
+    from defcvr.analyses.backtest import Backtest, backtest
 
     cutoffs, by = values["cutoffs"], values["by"] or None
-    _answer("backtest", config, source, lambda: backtest(source, methods, cutoffs, by))
+    _answer(Backtest, config, source, lambda: backtest(source, methods, cutoffs, by))
 
 
 def forecast(config: DictConfig) -> None:
     values = _values(config)
     source = schemas.source_of(config, values)
-    from defcvr.analyses.forecast import forecast
+    from defcvr.analyses.forecast import Forecast, forecast
 
-    _answer("forecast", config, source, lambda: forecast(source, values, values["by"] or None))
+    _answer(Forecast, config, source, lambda: forecast(source, values, values["by"] or None))
 
 
 def export(config: DictConfig) -> None:

@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from matplotlib.figure import Figure
-
-from defcvr.reports.plots import render
 from defcvr.reports.tables import ReportTable
 from defcvr.system.files import write_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
@@ -44,8 +45,10 @@ class Page:
     def table(self, table: ReportTable) -> None:
         self._blocks.append(table.html())
 
-    def figure(self, figure: Figure, caption: str = "") -> None:
+    def figure(self, figure: "Figure", caption: str = "") -> None:
         """Embeds the figure as SVG, so thin out or rasterise a series of many thousand points."""
+        from defcvr.reports.plots import render  # Loads matplotlib, which is slow.
+
         data = base64.b64encode(render(figure, "svg")).decode()
         self._blocks.append(
             f'<figure><img alt="{escape(caption)}" src="data:image/svg+xml;base64,{data}">'

@@ -1,0 +1,61 @@
+"""What the result of every analysis can do: give its verdict, and write its page and tables."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+import pyarrow as pa
+
+from defcvr.reports.page import Page
+from defcvr.reports.tables import ReportTable
+from defcvr.system.files import write_json, write_text
+from defcvr.system.folders import replacing
+
+PAGE = "report.html"
+
+
+class AnalysisResult(ABC):
+    """The base of results, which are frozen dataclasses with `repr=False`.
+
+    A result lays out its own page. Its figures are drawn by a module beside it that takes plain
+    tables and arrays, and that `page` imports, since matplotlib is slow to load.
+
+    Attributes:
+        command: The command that makes the result, and owns its files in an output folder.
+        files: What is written beside the page: from a file's name to the attribute that it holds,
+            an Arrow table for `.csv` or a dict for `.json`.
+        inputs: The files that were analysed, which `write` never replaces.
+    """
+
+    command: ClassVar[str]
+    files: ClassVar[dict[str, str]]
+    inputs: tuple[Path, ...]
+
+    @abstractmethod
+    def verdict(self) -> str:
+        """The answer, in a sentence or two."""
+
+    @abstractmethod
+    def summary(self) -> str:
+        """A short account for a terminal."""
+
+    @abstractmethod
+    def page(self) -> Page:
+        """The full account, with figures."""
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def write(self, folder: str | Path) -> Path:
+        """Writes `report.html` and the result's `files` together, and returns the page's path."""
+        with replacing(folder, self.command, self.inputs) as staged:
+            self.page().write(staged / PAGE)
+            for name, attribute in self.files.items():
+                write = write_json if name.endswith(".json") else _write_csv
+                write(staged / name, getattr(self, attribute))
+        return Path(folder).expanduser() / PAGE
+
+
+def _write_csv(path: Path, table: pa.Table) -> None:
+    rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+    write_text(path, ReportTable(table.column_names, rows).csv())
