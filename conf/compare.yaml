@@ -5,9 +5,12 @@ defaults:
   - schema/study
   - dataset: synthetic
   - trainer: cpu
+  - callbacks: none
+  - scheduler: none
   - logger: csv
   - grid: standard
   - study: leaderboard
+  - experiment: none
   - override hydra/job_logging: none
 
 workers: null # by default one process per core, as memory allows

@@ -4,10 +4,8 @@ defaults:
   - shared/fit
   - dataset: log
   - trainer: cpu
-  - backbone: logreg
-  - delay: none
-  - selection: none
   - method: logreg_fsiw
+  - experiment: none
   - override hydra/job_logging: none
 
 model: null

@@ -5,10 +5,8 @@ defaults:
   - dataset: synthetic
   - trainer: cpu
   - logger: csv
-  - backbone: logreg
-  - delay: none
-  - selection: none
   - method: auto
+  - experiment: none
   - override hydra/job_logging: none
   - override hydra/sweeper: fused
   - override hydra/launcher: fused

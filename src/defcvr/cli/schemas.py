@@ -7,7 +7,6 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
 from defcvr.config import presets
-from defcvr.config.trainer import TrainerConfig
 from defcvr.data.dataset import Source
 from defcvr.data.logs import CriteoSource, LogSource, SyntheticLogSource
 from defcvr.data.ratings import CoatSource, SyntheticSource, YahooSource
@@ -19,7 +18,7 @@ from defcvr.metrics.scores import Scoring
 from defcvr.reports.tracking import WandbSettings
 
 _SOURCES = CoatSource, YahooSource, SyntheticSource, LogSource, CriteoSource, SyntheticLogSource
-_JOB_KEYS = ("choices", "method", "metrics", *presets.TRIAL_KEYS)
+_JOB_KEYS = ("choices", "method", "metrics", "callbacks", *presets.TRIAL_KEYS)
 
 
 def register() -> None:
@@ -27,7 +26,6 @@ def register() -> None:
     for source in _SOURCES:
         store.store(source.name, source, "schema", package="_global_.dataset")
     for group, schema in (
-        ("trainer", TrainerConfig),
         ("metrics", Scoring),
         ("study", Design),
         ("logger", WandbSettings),

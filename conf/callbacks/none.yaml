@@ -1,0 +1,1 @@
+# No Lightning callbacks but the method's own.

@@ -1,0 +1,2 @@
+# @package _global_
+# An experiment is a file of your own that holds a whole command line; see docs/sweeps.md.

@@ -1,0 +1,1 @@
+# No scheduler: trainer.stopping alone changes the learning rate.
