@@ -20,9 +20,8 @@ from defcvr.data.encoder import Categorical
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.data.ratings import CoatSource, Injection
 from defcvr.data.table import Floats
-from defcvr.experiments.evaluation import tested, validated
-from defcvr.experiments.experiment import Experiment
-from defcvr.methods import fit
+from defcvr.estimators import fit
+from defcvr.experiments.evaluation import fit_one
 from defcvr.metrics.scores import log_losses, pooled_scores
 from defcvr.reports.tables import ReportTable
 
@@ -44,13 +43,7 @@ def coat(scratch: Path) -> Iterator[ReportTable]:
         found = []
         for seed in range(10):
             config = presets.compose(name) | {"seed": seed, "metrics": {"empty_users": "paper"}}
-            experiment, data = Experiment.of(source, config), source.load(seed)
-            assert data.test is not None
-            [result] = fit(experiment.recipe, data, [Trial(seed)], seed=seed)
-            record = validated(experiment, data, result)
-            found.append(
-                tested(experiment, data, record, result.model.cvr(data.test.codes)).metrics
-            )
+            found.append(fit_one(source, config).record.metrics)
         published = study["published"]["coat"].get(name, {}).get("test/auc")
         rows.append([label, published, *(np.mean([one[key] for one in found]) for key in keys)])
     columns = [

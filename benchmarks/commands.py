@@ -13,7 +13,7 @@ from defcvr.config import presets
 from defcvr.config.trial import Trial
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.data.ratings import SyntheticSource
-from defcvr.methods import fit
+from defcvr.estimators import fit
 from defcvr.reports.tables import ReportTable
 
 _SIZES = (20_000, 1_000_000)

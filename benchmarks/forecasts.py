@@ -12,9 +12,9 @@ import numpy as np
 
 from benchmarks.inputs import repeat_purchases
 from defcvr.analyses.forecast import Forecast, forecast_with
-from defcvr.analyses.training import train
 from defcvr.config import presets
 from defcvr.data.logs import ClickSource, SyntheticLogSource
+from defcvr.experiments.evaluation import fit_one
 from defcvr.reports.tables import ReportTable
 
 SCENARIOS: dict[str, dict[str, Any]] = {
@@ -30,7 +30,7 @@ CUTOFFS = ("2017-08-01", "2017-09-01", "2017-10-01", "2017-11-01")
 
 
 def forecasts(source: ClickSource, by: str) -> tuple[Forecast, Forecast]:
-    model = train(source, presets.compose("auto"))[2].model
+    model = fit_one(source, presets.compose("auto")).fit.model
     return forecast_with(model, source), forecast_with(model, source, by)
 
 

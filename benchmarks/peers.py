@@ -24,7 +24,7 @@ from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.logs import SyntheticLogSource
-from defcvr.methods import fit
+from defcvr.estimators import FitContext, fit
 from defcvr.metrics.scores import log_losses
 from defcvr.reports.tables import ReportTable
 
@@ -78,7 +78,8 @@ def _logistic(data: Dataset) -> ReportTable:
 def _mlp(data: Dataset) -> ReportTable:
     """One epoch each. torch-rechub runs with its own loader, and with ready-made batches."""
     recipe = presets.load("mlp", {"backbone.dim": _DIM, "backbone.hidden": _HIDDEN})
-    ours, _ = timed(lambda: fit(recipe, data, [Trial()], TrainerConfig(_BATCH, max_epochs=1)))
+    one_epoch = FitContext(TrainerConfig(_BATCH, max_epochs=1))
+    ours, _ = timed(lambda: fit(recipe, data, [Trial()], one_epoch))
     rows, count = [["defcvr mlp", len(data.train) / ours, None]], len(data.train)
     caption = f"An MLP of {_HIDDEN} on embeddings of {_DIM}, batch {_BATCH}"
     try:

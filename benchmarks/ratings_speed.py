@@ -16,7 +16,7 @@ from benchmarks.timing import defcvr, timed
 from defcvr.config import presets
 from defcvr.config.trial import Trial
 from defcvr.data.ratings import CoatSource, YahooSource
-from defcvr.methods import fit
+from defcvr.estimators import fit
 from defcvr.metrics.scores import log_losses, pooled_scores
 from defcvr.reports.records import read_records
 from defcvr.reports.tables import ReportTable

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from defcvr.analyses.forecast import forecast_with
-from defcvr.analyses.training import train
 from defcvr.config import presets
 from defcvr.data.logs import LogSource
+from defcvr.experiments.evaluation import fit_one
 from defcvr.metrics.scores import log_losses
 from defcvr.reports.tables import ReportTable
 from defcvr.system.files import data_folder
@@ -22,7 +22,8 @@ _COLUMNS = ["Skill", "Level error", "Forecast error", "Covered"]
 
 
 def _figures(source: LogSource, method: str) -> list[float]:
-    _, data, fit = train(source, presets.compose(method))
+    data = source.load(0)
+    fit = fit_one(source, presets.compose(method), data).fit
     assert data.test is not None
     label, cvr = data.test.label, fit.model.cvr(data.test.codes)
     skill = 1 - log_losses(cvr, label).mean() / log_losses(label.mean(), label).mean()

@@ -15,7 +15,7 @@ from defcvr.data.encoder import FIRST, Categorical, Encoder
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.data.ratings import SyntheticSource
 from defcvr.data.table import Clock, Table
-from defcvr.methods import fit
+from defcvr.estimators import FitContext, fit
 from defcvr.stacking import Batch, Setup
 
 RATINGS = {"users": 60, "items": 40, "rows": 500, "test_items": 10}
@@ -101,7 +101,9 @@ def best_rate(delay, table, weight=1.0):
 
 def trained(method, data, trials=None, overrides=None, seed=0, **training):
     training = TrainerConfig(**{"max_epochs": 3} | training)
-    return fit(presets.load(method, overrides), data, trials or [Trial()], training, seed)
+    return fit(
+        presets.load(method, overrides), data, trials or [Trial()], FitContext(training, seed)
+    )
 
 
 def predicted(result, data):

@@ -51,7 +51,7 @@ def test_it_follows_scikit_learn():
     pipeline = make_pipeline(FunctionTransformer(), model)
     pipeline.set_params(cvrmodel__method="ffm", cvrmodel__backbone__dim=np.int64(2))
     chances = pipeline.fit(clicks).predict_proba(clicks)
-    assert model.model_.backbone.arguments == {"dim": 2}
+    assert model.model_.members[0].backbone.arguments == {"dim": 2}
     np.testing.assert_allclose(chances, np.c_[1 - model.predict(clicks), model.predict(clicks)])
 
 

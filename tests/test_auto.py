@@ -10,11 +10,11 @@ from defcvr.config import presets
 from defcvr.config.trial import Trial
 from defcvr.data.logs import LogSource, SyntheticLogSource
 from defcvr.data.ratings import Injection, SyntheticSource
-from defcvr.methods import fit
-from defcvr.methods.auto.correction import choose_correction
-from defcvr.methods.auto.pilot import find_prior
+from defcvr.estimators import fit
+from defcvr.estimators.additive.backfitting import find_prior
+from defcvr.estimators.auto.correction import choose_correction
 from defcvr.metrics.scores import log_losses, truth_scores
-from defcvr.serving.predictor import Predictor
+from defcvr.serving import storage
 
 
 def trained(data, method="auto", trial=None, **overrides):
@@ -67,9 +67,9 @@ def test_predictions_follow_a_drift_and_survive_storage(tmp_path):
     assert result.model.cvr(data.test.codes).mean() == pytest.approx(level, rel=0.05)
     assert trained(data, "logreg_dfm").model.cvr(data.test.codes).mean() < 0.85 * level
     # Clicks already made keep the rate of their own day.
-    result.model.save(tmp_path / "model")
+    storage.save(result.model, tmp_path / "model")
     old = data.train.take(np.flatnonzero(data.train.elapsed > 50))
-    then = Predictor.load(tmp_path / "model").cvr(old.codes(), old.elapsed)
+    then = storage.load(tmp_path / "model").cvr(old.codes(), old.elapsed)
     assert then.mean() == pytest.approx(old.converted.mean(), rel=0.08)
 
 

@@ -124,7 +124,7 @@ def test_many_noise_columns_do_not_drown_the_signal(kind):
 
 @pytest.mark.parametrize("settings", [{"backbone": "mlp"}, {"factor_penalty": 3.0}])
 def test_the_backbone_that_was_asked_for_is_the_one_stored(settings):
-    stored = fitted(World(daily=100), **settings).model_.backbone.target
+    stored = fitted(World(daily=100), **settings).model_.members[-1].backbone.target
     assert stored.endswith(settings.get("backbone", "fm").upper())
 
 

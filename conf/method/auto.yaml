@@ -6,4 +6,4 @@ defaults:
   - override /selection: none
 
 method:
-  _target_: defcvr.methods.Auto
+  _target_: defcvr.estimators.Auto

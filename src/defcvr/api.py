@@ -21,11 +21,12 @@ from defcvr.data.logs import ClickSource, LogSource, SyntheticLogSource
 from defcvr.data.logs.source import as_setting
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, suggest
+from defcvr.serving import storage
+from defcvr.serving.predictor import Predictor
 
 if TYPE_CHECKING:  # These need torch, which an audit does without.
     from defcvr.analyses.backtest import Backtest
     from defcvr.analyses.forecast import Forecast
-    from defcvr.serving.predictor import Predictor
 
 _METHOD_KEYS = ("method", "trainer", *PARTS, *presets.TRIAL_KEYS)
 
@@ -80,7 +81,7 @@ class CVRModel:
         metrics_: What `defcvr train` writes to `metrics.json`; empty after `load`.
     """
 
-    model_: "Predictor"
+    model_: Predictor
     notes_: list[str]
     metrics_: dict[str, float]
 
@@ -112,16 +113,16 @@ class CVRModel:
             )
         source, overrides = _split(clicks, conversions, self.settings)
         config = presets.compose(self.method, overrides)
-        from defcvr.analyses.training import scored, train
+        from defcvr.experiments.evaluation import fit_one
 
-        experiment, data, fit = train(source, config)
-        notes = [*fit.model.about["notes"], *auditing.training_warnings(source)]
-        about = fit.model.about | {"settings": _plain(self.settings), "notes": notes}
-        self.model_, self.notes_ = replace(fit.model, about=about), notes
-        self.metrics_ = scored(experiment, data, fit)[1]
+        result = fit_one(source, config)
+        notes = [*result.fit.model.about["notes"], *auditing.training_warnings(source)]
+        about = result.fit.model.about | {"settings": _plain(self.settings), "notes": notes}
+        self.model_, self.notes_ = replace(result.fit.model, about=about), notes
+        self.metrics_ = result.record.metrics
         return self
 
-    def _fitted(self) -> "Predictor":
+    def _fitted(self) -> Predictor:
         if not hasattr(self, "model_"):
             raise DefcvrError("This model has not been trained. Call fit first.")
         return self.model_
@@ -161,14 +162,12 @@ class CVRModel:
 
     def save(self, folder: str | Path) -> None:
         """Writes the folder that `load` and `defcvr predict` read."""
-        self._fitted().save(Path(folder).expanduser())
+        storage.save(self._fitted(), folder)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         """From `save`, or from the `model/` folder of a run."""
-        from defcvr.serving.predictor import Predictor
-
-        model = Predictor.load(Path(folder).expanduser())
+        model = storage.load(folder)
         loaded = cls(model.about.get("method", "auto"), **model.about.get("settings", {}))
         loaded.model_, loaded.notes_, loaded.metrics_ = model, model.about.get("notes", []), {}
         return loaded

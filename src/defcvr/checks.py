@@ -11,9 +11,7 @@ from defcvr.config.settings import Count, Share, checked
 from defcvr.data.dataset import Source
 from defcvr.data.ratings import Injection, SyntheticSource
 from defcvr.errors import DefcvrError
-from defcvr.experiments.experiment import Experiment
-from defcvr.methods import fit
-from defcvr.metrics.scores import truth_scores
+from defcvr.experiments.evaluation import fit_one
 from defcvr.reports.significance import mean_and_error
 
 
@@ -86,17 +84,15 @@ def known_truth(
     checked(known_truth, {"seeds": seeds, "tolerance": tolerance}, "")
     source = source or simulation()
     folders = [presets.importable(config_dir)] if config_dir else []
-    scores = []
+    opened, scores = source.open(), []
     for seed in range(seeds):
         config = presets.compose(method, {**(overrides or {}), "seed": seed}, folders)
-        experiment, data = Experiment.of(source, config), source.load(seed)
+        data = opened.load(seed)
         if data.test is None or data.test.true_cvr is None:
             raise DefcvrError(
                 f"dataset={source.name} has no test rows whose true CVR is known. Give a "
                 "SyntheticSource or a SyntheticLogSource."
             )
-        trial = presets.trial_of(config)
-        [result] = fit(experiment.recipe, data, [trial], experiment.training, seed)
-        scores.append(truth_scores(result.model.cvr(data.test.codes), data.test.true_cvr))
-    ratios = tuple(one["true_ratio"] for one in scores)
-    return Verdict(method, ratios, fmean(one["true_rmse"] for one in scores), tolerance)
+        scores.append(fit_one(source, config, data).record.metrics)
+    ratios = tuple(one["test/true_ratio"] for one in scores)
+    return Verdict(method, ratios, fmean(one["test/true_rmse"] for one in scores), tolerance)

@@ -25,7 +25,7 @@ MISTAKES = {
     "train dataset=log dataset.path=nowhere.csv": "nowhere.csv",
     "train method=mf dataset=synthetic_log dataset.rows=500": "exactly two fields",
     "train method=logreg selection=dr dataset=synthetic_log dataset.rows=500": "not observed",
-    "train method=counting backbone=mf backbone.biases=false": "backbone with biases",
+    "train method=auto backbone=mf backbone.biases=false": "backbone.biases=true",
     "train method=mf lr=1e37": "stopped being finite",
     "train --config-dir nowhere": "no config folder",
     "train grid=papr": "Did you mean 'paper'",

@@ -9,8 +9,8 @@ import yaml
 
 from cli.commands import SMALL, error, metrics, results, run
 from defcvr.errors import DefcvrError
+from defcvr.estimators import neural
 from defcvr.experiments import running, workers
-from defcvr.methods import fitting
 from defcvr.reports import tracking
 from defcvr.system.files import write_texts
 from defcvr.system.folders import OutputFolder
@@ -47,7 +47,7 @@ def contents(folder="."):
     ],
 )
 def test_a_users_file_is_refused_before_training(line, name, monkeypatch):
-    monkeypatch.setattr(fitting, "_run", None)
+    monkeypatch.setattr(neural, "_fit_stacks", None)
     monkeypatch.setattr(workers, "ProcessPoolExecutor", None)
     write_texts(Path(), {name: "mine"})
     assert f"{name} would be replaced" in error(*line, HERE)
@@ -79,10 +79,10 @@ def test_whatever_fails_or_is_refused_leaves_the_earlier_run_whole(monkeypatch):
     with OutputFolder(".", "train"):
         assert "Another run" in error(*TRAIN, HERE)
     with monkeypatch.context() as patch:
-        patch.setattr(running, "tested", fail)  # The model has been saved by then.
+        patch.setattr(running, "_write_predictions", fail)  # The model has been saved by then.
         assert "It failed" in error(*TRAIN, "seed=1", HERE)
     monkeypatch.setattr(tracking, "check", lambda _: None)
-    monkeypatch.setattr(tracking, "log_job", fail)
+    monkeypatch.setattr(tracking, "finish_job", fail)
     assert "It failed" in error(*TRAIN, "seed=1", "logger=wandb", HERE)
     assert contents() == before
 

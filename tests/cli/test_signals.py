@@ -13,7 +13,7 @@ import pytest
 
 import defcvr
 from cli.commands import PROGRAM, SMALL, run
-from defcvr.methods.monitor import Monitor
+from defcvr.methods.callbacks.stopping import TrialStopping
 from user_samples import COLUMNS, exported
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -27,7 +27,7 @@ def handlers():
 
 
 def during_a_fit(number, monkeypatch):
-    monkeypatch.setattr(Monitor, "on_train_batch_end", lambda *_: signal.raise_signal(number))
+    monkeypatch.setattr(TrialStopping, "on_train_batch_end", lambda *_: signal.raise_signal(number))
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
@@ -45,7 +45,7 @@ def test_python_sees_a_keyboard_interrupt_and_keeps_its_handlers(monkeypatch):
         signal.raise_signal(signal.SIGINT)
 
     seen, before = [], handlers()
-    monkeypatch.setattr(Monitor, "on_train_batch_end", interrupt)
+    monkeypatch.setattr(TrialStopping, "on_train_batch_end", interrupt)
     with pytest.raises(KeyboardInterrupt):
         defcvr.CVRModel("logreg", **COLUMNS).fit(exported())
     assert seen == [before] == [handlers()]

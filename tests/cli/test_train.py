@@ -15,7 +15,7 @@ from defcvr.cli.arguments import for_hydra
 from defcvr.config import presets
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.experiments.experiment import Experiment
-from defcvr.serving.predictor import Predictor
+from defcvr.serving import storage
 
 RUN_FOLDER = {
     ".defcvr",
@@ -37,7 +37,7 @@ def test_a_run_writes_its_folder_and_prints_its_scores(capsys):
     assert scores["test/log_loss"] == pytest.approx(log_loss(rows["label"], rows["cvr"]))
     assert {"test/ndcg@10", "test/true_rmse", "train/mislabel_ratio", "time/fit_s"} < set(scores)
     assert "test/auc" in capsys.readouterr().out
-    model = Predictor.load(Path("run/model"))
+    model = storage.load(Path("run/model"))
     named = {name: rows[name].cast("string") for name in ("user", "item")}
     np.testing.assert_array_equal(model.cvr(model.encoder.encode(named)), cvr("run"))
 
@@ -82,7 +82,7 @@ def test_paths_and_columns_may_hold_any_character(flags):
         "dataset.where.device=device_1",
         f"hydra.run.dir={folder}",
     )
-    model = Predictor.load(Path(folder, "0" if flags else ""))
+    model = storage.load(Path(folder, "0" if flags else ""))
     assert [field.name for field in model.encoder.inputs] == ["l'été [1]", "x, y", "007"]
 
 

@@ -8,11 +8,10 @@ import torch
 from pytest import approx
 
 from defcvr.config import presets
-from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
 from defcvr.data.encoder import FIRST
 from defcvr.data.table import Table
-from defcvr.methods.fitting import build
+from defcvr.methods import Method
 from defcvr.methods.tri_training import agreed
 from defcvr.selection import Scored
 from defcvr.selection.doubly_robust import Imputed, imputation_weight
@@ -229,7 +228,7 @@ def test_teachers_agree_symmetrically():
 
 def test_tri_training_draws_the_student_to_teachers_who_agree():
     recipe = presets.load("asips", {"backbone": "logreg"})
-    method = build(recipe, DATA, [Trial()], TrainerConfig()).double()
+    method = Method.for_data(recipe, DATA, [Trial()]).double()
     assign(method.teachers[0].linear, CVR)
     assign(method.teachers[1].linear, np.where(SOME, CVR, (CVR + 0.5) % 1 + 0.01))
     batch = Batch.of(Table.final(codes(range(N)), LABEL))

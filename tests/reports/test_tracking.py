@@ -12,7 +12,7 @@ from defcvr.errors import DefcvrError
 from defcvr.reports.dashboard import dashboard, save_dashboard
 from defcvr.reports.records import Study, write_records, write_study
 from defcvr.reports.report import build_report
-from defcvr.reports.tracking import WandbSettings, check, log_job, log_study
+from defcvr.reports.tracking import WandbSettings, check, finish_job, log_study, start_job
 
 OFFLINE = WandbSettings(project="shop", mode="offline", tags=["coat"])
 BLOCK, HEADER = 32768, 7
@@ -58,6 +58,13 @@ def read_run(folder):
 
 def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
+
+
+def log_job(settings, folder, record, config, curves, group=None):
+    run = start_job(settings, folder, record, config, group)
+    for row in curves:
+        run.log(dict(row))
+    finish_job(run, record)
 
 
 def test_a_job_is_a_run_with_config_curves_and_summary(tmp_path, trial):

@@ -9,6 +9,9 @@ from defcvr.config import presets
 from defcvr.config.spec import ComponentSpec
 from defcvr.config.trial import Trial
 from defcvr.data.encoder import Attribute, Categorical, Encoder, Numeric
+from defcvr.serving import storage
+from defcvr.serving.members import Additive
+from defcvr.serving.networks import BackboneNetwork
 from defcvr.serving.predict import Question, score
 from defcvr.serving.predictor import Predictor
 from defcvr.stacking import Setup
@@ -30,17 +33,19 @@ def random_model(name):
     backbone = part.build(Backbone, Setup(encoder, curve, [Trial()] * 3, part))
     random = np.random.default_rng(0)
     weights = {
-        f"backbone.{key}": random.normal(0, 0.4, value.shape).astype(np.float32)
+        key: random.normal(0, 0.4, value.shape).astype(np.float32)
         for key, value in backbone.named_parameters()
     }
-    return Predictor(encoder, curve, part, None, weights)
+    network = BackboneNetwork(encoder, curve, part, weights, copies=3, scale=0.8)
+    biases, *_ = network.split()
+    return Predictor(encoder, curve, (network, biases.scaled(-0.3), Additive(0.2)))
 
 
 @pytest.mark.parametrize("backbone", presets.options("backbone"))
 def test_onnx_runtime_matches_predict(backbone, tmp_path, capfd):
     runtime = pytest.importorskip("onnxruntime")
     model, path = random_model(backbone), tmp_path / "model.onnx"
-    model.save(tmp_path / "model")
+    storage.save(model, tmp_path / "model")
     main(["export", f"model={tmp_path / 'model'}", f"output={path}"])
     numbers = np.repeat([-5, 0.1, np.nextafter(0.1, 0), 2, 1e300, np.nan], len(TEXTS))
     texts = np.array(TEXTS * 6, object)

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 from defcvr.config import presets
-from defcvr.config.trainer import TrainerConfig
+from defcvr.config.spec import ComponentSpec
 from defcvr.config.trial import Trial
-from defcvr.methods.datamodule import CVRDataModule
-from defcvr.methods.fitting import build
-from defcvr.serving.predictor import Predictor
+from defcvr.methods import CVRDataModule, Method
+from defcvr.serving import storage
 from samples import displays, predicted, ratings, trained
 
 SOURCES = {"ratings": ratings, "displays": displays}
@@ -51,8 +50,8 @@ def test_it_trains_to_probabilities_and_its_model_reloads(case, tmp_path):
     assert ((cvr > 0) & (cvr < 1)).all()
     assert np.isfinite([*result.facts.values()]).all()
     assert np.corrcoef(cvr, data.test.true_cvr)[0, 1] > 0.2
-    result.model.save(tmp_path / "model")
-    np.testing.assert_array_equal(Predictor.load(tmp_path / "model").cvr(data.test.codes), cvr)
+    storage.save(result.model, tmp_path / "model")
+    np.testing.assert_array_equal(storage.load(tmp_path / "model").cvr(data.test.codes), cvr)
 
 
 def test_the_same_seed_gives_the_same_predictions_whatever_the_test_labels(case):
@@ -76,11 +75,13 @@ def test_a_stacked_trial_equals_its_solo_fit_beside_trials_that_stop_or_diverge(
 
 
 def test_a_batch_without_a_conversion_has_a_finite_loss_and_gradient(case):
-    data, training = SOURCES[case[0]](), TrainerConfig()
-    method = build(presets.load(case[1], dict(case[2])), data, [TRIAL], training)
+    data, recipe = SOURCES[case[0]](), presets.load(case[1], dict(case[2]))
+    if case[1] in ("auto", "counting"):  # These are no modules, but their parts make one.
+        recipe = replace(recipe, method=ComponentSpec("method", "defcvr.methods.Method"))
+    method, datamodule = Method.for_data(recipe, data, [TRIAL]), CVRDataModule(data)
     table = method.prepare(data)
-    table = table.take(np.flatnonzero(~table.converted))
-    batch, _ = next(CVRDataModule(data, table, training, 0, method.samples_unobserved).batches())
+    datamodule.train_on(table.take(np.flatnonzero(~table.converted)), method.samples_unobserved)
+    batch = next(datamodule.batches(0))
     risk = method.risk(batch, 0)
     risk.sum().backward()
     assert risk.isfinite().all()

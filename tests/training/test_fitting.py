@@ -5,17 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 
-from defcvr.backbones import MF
 from defcvr.config import presets
 from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.errors import DefcvrError
-from defcvr.methods import fit, fitting
-from defcvr.methods.monitor import Monitor
-from defcvr.methods.stopping import Progress
+from defcvr.estimators import FitContext, fit, neural
+from defcvr.methods import CVRDataModule, Method
+from defcvr.methods.callbacks.resuming import AtomicCheckpointIO
+from defcvr.methods.callbacks.stopping import TrialHistory
 from defcvr.system import memory
 from samples import displays, predicted, ratings, trained
 
@@ -32,14 +31,14 @@ class Killed(Exception):
 
 
 def kill_after(epochs, patch):
-    save = Monitor._save
+    save = AtomicCheckpointIO.save_checkpoint
 
-    def save_and_die(monitor, path):
-        save(monitor, path)
-        if monitor.data.epoch == epochs:
+    def save_and_die(plugin, checkpoint, *arguments, **settings):
+        save(plugin, checkpoint, *arguments, **settings)
+        if checkpoint["epoch"] + 1 == epochs:
             raise Killed
 
-    patch.setattr(Monitor, "_save", save_and_die)
+    patch.setattr(AtomicCheckpointIO, "save_checkpoint", save_and_die)
 
 
 @pytest.mark.parametrize(
@@ -48,14 +47,16 @@ def kill_after(epochs, patch):
 def test_a_resumed_fit_equals_the_unbroken_one(method, load, tmp_path, monkeypatch):
     recipe, data = presets.load(method), load()
     if load is crossed:
-        assert fitting.build(recipe, data, TRIALS, TRAINING).backbone.crosses.sparse
-    unbroken = fit(recipe, data, TRIALS, TRAINING)
+        crosses = Method.for_data(recipe, data, TRIALS).backbone.crosses
+        crosses.expect_batches_of(CVRDataModule(data).batch_rows)
+        assert crosses.sparse
+    unbroken = fit(recipe, data, TRIALS, FitContext(TRAINING))
     with monkeypatch.context() as patch:
         kill_after(3, patch)
         with pytest.raises(Killed):
-            fit(recipe, data, TRIALS, TRAINING, checkpoints=tmp_path)
+            fit(recipe, data, TRIALS, FitContext(TRAINING, checkpoints=tmp_path))
     kill_after(2, monkeypatch)  # Which a fit that started again would meet.
-    resumed = fit(recipe, data, TRIALS, TRAINING, checkpoints=tmp_path)
+    resumed = fit(recipe, data, TRIALS, FitContext(TRAINING, checkpoints=tmp_path))
     assert [one.failed for one in resumed] == [False, False, True, False]
     for one, other in zip(unbroken, resumed, strict=True):
         assert one.curves == other.curves
@@ -66,11 +67,12 @@ def test_a_resumed_fit_equals_the_unbroken_one(method, load, tmp_path, monkeypat
 @pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b"", lambda b: b"text"])
 def test_a_damaged_checkpoint_is_ignored(damage, tmp_path):
     recipe, data = presets.load("mf"), ratings()
-    first = fit(recipe, data, TRIALS[1:2], TRAINING, checkpoints=tmp_path)
+    first = fit(recipe, data, TRIALS[1:2], FitContext(TRAINING, checkpoints=tmp_path))
     [path] = tmp_path.iterdir()
     path.write_bytes(damage(path.read_bytes()))
     assert (
-        fit(recipe, data, TRIALS[1:2], TRAINING, checkpoints=tmp_path)[0].curves == first[0].curves
+        fit(recipe, data, TRIALS[1:2], FitContext(TRAINING, checkpoints=tmp_path))[0].curves
+        == first[0].curves
     )
 
 
@@ -94,14 +96,14 @@ def test_a_disk_that_fills_during_a_checkpoint_is_an_os_error_and_leaves_nothing
     recipe, data = presets.load("mf"), ratings()
     monkeypatch.setattr(Path, "open", open_on_full_disk)
     with pytest.raises(OSError, match="No space"):
-        fit(recipe, data, TRIALS[1:2], TRAINING, checkpoints=tmp_path)
+        fit(recipe, data, TRIALS[1:2], FitContext(TRAINING, checkpoints=tmp_path))
     assert not [*tmp_path.iterdir()]
 
 
 def test_trials_that_do_not_fit_in_one_stack_are_split_without_changing_them(monkeypatch):
     data, trials = displays(), TRIALS[1::2]
     together = trained("ffm", data, trials)
-    monkeypatch.setattr(fitting, "_STACK_BYTES", 1)
+    monkeypatch.setattr(neural, "_STACK_BYTES", 1)
     for one, other in zip(together, trained("ffm", data, trials), strict=True):
         np.testing.assert_allclose(predicted(one, data), predicted(other, data), atol=1e-5)
 
@@ -112,32 +114,31 @@ def test_a_model_beyond_memory_is_refused_with_the_figure(monkeypatch):
         trained("mf", ratings(), overrides={"backbone.dim": 10**9})
 
 
-def test_a_parameter_without_a_trial_axis_is_refused(monkeypatch):
-    def with_stock_layer(backbone, rate):
-        backbone.stock = torch.nn.Linear(2, 1)
-
-    monkeypatch.setattr(MF, "start_at", with_stock_layer)
-    with pytest.raises(DefcvrError, match=r"'backbone\.stock\.weight' has no trial axis"):
-        trained("mf", ratings())
-
-
-def judged(training, losses, scores):
-    trial, lr = Progress(), 1.0
-    for loss, score in zip(losses, scores, strict=True):
-        lr = trial.judge(training, loss, score, lr, 0)
+def judged(config, losses, scores):
+    trial = TrialHistory()
+    for epoch, (loss, score) in enumerate(zip(losses, scores, strict=True)):
+        trial.record({"epoch": epoch, "train/loss": loss, "val/log_loss": score}, config, 1, True)
         if trial.done:
             break
-    return len(trial.curves), trial.best_epoch, lr
+    return len(trial.curves), trial.best_epoch
 
 
-def test_validation_stopping_halves_the_rate_and_keeps_the_best_epoch():
+def test_validation_stopping_keeps_the_best_epoch():
     scores = [5, 4, 4.5, 3, 3.5, 3.4, 1]
-    assert judged(TrainerConfig(patience=2), [1] * 7, scores) == (6, 3, 1 / 8)
+    assert judged(TrainerConfig(patience=2), [1] * 7, scores) == (6, 3)
+
+
+def test_each_trials_rate_is_halved_after_its_own_epochs_without_progress():
+    for result in trained("mf", ratings(), TRIALS[:2], max_epochs=40, patience=3, tolerance=0):
+        scores, rates = ([row[key] for row in result.curves] for key in ("val/log_loss", "lr"))
+        stale = [score >= min(scores[:at], default=np.inf) for at, score in enumerate(scores[:-1])]
+        assert any(stale)
+        np.testing.assert_allclose(rates[1:], result.trial.lr * 0.5 ** np.cumsum(stale), rtol=1e-6)
 
 
 def test_the_papers_rule_counts_epochs_that_barely_cut_the_training_loss():
     losses = [9, 8, 8, 7, 7, 7.5, 7.5, 6, 6, 5]
-    assert judged(TrainerConfig(stopping="paper"), losses, range(1, 11)) == (9, 8, 1)
+    assert judged(TrainerConfig(stopping="paper"), losses, range(1, 11)) == (9, 8)
 
 
 def test_counting_adds_smoothed_log_odds():

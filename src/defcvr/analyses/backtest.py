@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from defcvr.analyses.replay import Cutoffs, Round, replay
 from defcvr.analyses.result import AnalysisResult
-from defcvr.analyses.training import Config
 from defcvr.config import presets
+from defcvr.config.recipe import Config
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
 from defcvr.data.table import Floats

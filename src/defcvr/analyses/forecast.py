@@ -10,13 +10,14 @@ import pyarrow as pa
 from defcvr.analyses.audit_checks import warnings
 from defcvr.analyses.open_clicks import OpenClicks
 from defcvr.analyses.result import AnalysisResult
-from defcvr.analyses.training import Config, train
 from defcvr.cohorts import COVERAGE
+from defcvr.config.recipe import Config
 from defcvr.data.dataset import Source
 from defcvr.data.io.writing import without_clashes
 from defcvr.data.logs import ClickSource
 from defcvr.data.logs.views import numbered
 from defcvr.data.table import Floats, sums
+from defcvr.experiments.evaluation import fit_one
 from defcvr.experiments.inputs import inputs_of
 from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
@@ -123,7 +124,7 @@ def forecast(source: Source, config: Config, by: str | None = None) -> Forecast:
     """Trains at the cut-off, and adds up each open click's chance of converting still."""
     source = ClickSource.required(source, "A forecast")
     source.groups(by)  # A mistyped column fails before training.
-    return forecast_with(train(source, config)[2].model, source, by)
+    return forecast_with(fit_one(source, config).fit.model, source, by)
 
 
 def forecast_with(model: Predictor, source: ClickSource, by: str | None = None) -> Forecast:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from defcvr.analyses.training import Config, scored, train
+from defcvr.config.recipe import Config
 from defcvr.data.logs import ClickSource
 from defcvr.data.logs.source import as_setting
 from defcvr.data.table import Flags, Floats, Index
 from defcvr.data.times import DAY, duration, in_words
 from defcvr.errors import DefcvrError, NotApplicableError
+from defcvr.experiments.evaluation import fit_one
 from defcvr.system.progress import progress
 
 Cutoffs = int | str | Sequence[Any]
@@ -120,7 +121,9 @@ def _round(
     result = Round(cutoff, cut.labels(cut.test), weight, groups.test, groups.labels)
     for name, config in configs.items():
         try:
-            result.cvr[name], result.metrics[name] = scored(*train(source, config))
+            scored = fit_one(source, config)
+            assert scored.cvr is not None
+            result.cvr[name], result.metrics[name] = scored.cvr, scored.record.metrics
         except NotApplicableError as refusal:
             if not result.cvr:
                 raise

@@ -13,7 +13,7 @@ from defcvr.data.weights import describe_weights
 from defcvr.delays import FSIW, Delay, Ignored
 from defcvr.errors import DefcvrError
 from defcvr.experiments.experiment import Experiment
-from defcvr.methods.fitting import build
+from defcvr.methods import Method
 from defcvr.selection import IPS, SNIPS, Selection
 
 
@@ -36,7 +36,7 @@ def row_weights(source: ClickSource, config: Mapping[str, Any]) -> dict[str, Flo
     clicks = source.clicks()
     followed = np.flatnonzero(clicks.elapsed > 0)
     data = replace(source.load(experiment.seed), train=clicks.take(followed), eventual=None)
-    method = build(recipe, data, [presets.trial_of(config)], experiment.training)
+    method = Method.for_data(recipe, data, [presets.trial_of(config)])
     table, weights = method.prepare(data), {}
     if delay is FSIW:
         weights["fsiw_weight"] = table.columns["fsiw_weight"]

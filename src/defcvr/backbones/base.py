@@ -13,6 +13,7 @@ from defcvr.errors import NotApplicableError
 from defcvr.stacking import Embedding, Linear, Setup
 
 _DELAY_PRECISION = 50.0
+"""A prior of about ±15% on each value's pace: fields move delays less than they move rates."""
 
 
 class Backbone(nn.Module, ABC):
@@ -53,9 +54,12 @@ class Backbone(nn.Module, ABC):
     def start_at(self, rate: float) -> "Backbone":
         """Sets the intercept, so that training need not spend steps on finding the base rate."""
         if self.linear is not None:
-            rate = min(max(rate, 1e-6), 0.99)
-            self.linear.intercept.data.fill_(math.log(rate / (1 - rate)))
+            self.linear.intercept.data.fill_(starting_logit(rate))
         return self
+
+    def warm_up_epochs(self, rows: int) -> int:
+        """Bare factors start at a saddle, and validate worse for some 150 steps on leaving it."""
+        return math.ceil(2000 / math.sqrt(rows)) if self.linear is None else 0
 
     @classmethod
     def usual(cls, rows: int, sizes: Sequence[int]) -> tuple[float, float]:
@@ -63,11 +67,8 @@ class Backbone(nn.Module, ABC):
         return min(max(round(12 / rows**0.5, 3), 0.012), cls.lr), cls.factor_penalty
 
     @classmethod
-    def complete(
-        cls, trial: Trial, rows: int, sizes: Sequence[int], clicks: float | None = None
-    ) -> Trial:
+    def complete(cls, trial: Trial, rows: int, sizes: Sequence[int], clicks: float) -> Trial:
         """The trial, with defaults for what it leaves open. The rows stand for `clicks` clicks."""
-        clicks = clicks or rows
         decay = cls.precision / clicks if trial.weight_decay is None else trial.weight_decay
         lr, factor_penalty = cls.usual(rows, sizes)
         defaults = {
@@ -78,6 +79,11 @@ class Backbone(nn.Module, ABC):
             "imputation_weight_decay": decay,
         }
         return replace(trial, **{k: v for k, v in defaults.items() if getattr(trial, k) is None})  # type: ignore[arg-type]
+
+
+def starting_logit(rate: float) -> float:
+    rate = min(max(rate, 1e-6), 0.99)
+    return math.log(rate / (1 - rate))
 
 
 def require_two_fields(setup: Setup, name: str, instead: str) -> None:

@@ -16,6 +16,7 @@ class LogisticRegression(Backbone):
     There are many more crosses than codes, and `factor_penalty` applies to them.
     """
 
+    hash_keys: Tensor
     factor_penalty = 25.0
 
     def __init__(self, setup: Setup) -> None:
@@ -25,13 +26,14 @@ class LogisticRegression(Backbone):
         if bits and fields > 1:
             count = fields * (fields - 1) // 2
             self.crosses = Embedding(setup, factor=True, sizes=[2**bits], per_row=count)
+            keys = torch.tensor(setup.encoder.hash_keys)[:, None]
+            self.register_buffer("hash_keys", keys, persistent=False)
 
     def forward(self, codes: Tensor) -> Tensor:
-        assert self.linear is not None
-        logit = self.linear(codes)
+        logit = self.additive(codes)
         if self.crosses is None:
-            return logit
-        token = codes.T + self.linear.effects.offsets[: len(self.linear.sizes)] + 1
+            return logit  # type: ignore[return-value]
+        token = codes.T + self.hash_keys + 1
         token = token * _SPREAD % _PRIME
         token = (token * token + token * _MIX) % _PRIME
         # Tabulation hashing: the few codes get the arithmetic, and the many pairs only an XOR.

@@ -62,8 +62,8 @@ def train(config: DictConfig) -> float:
     group = Path(hydra.sweep.dir).name if hydra.mode == RunMode.MULTIRUN else None
     job = schemas.job_of(config, hydra.runtime.choices, _folder(), group)
     job = replace(job, files=configs.files(config))
-    if job.wandb:
-        tracking.check(job.wandb)
+    if isinstance(job.logger, tracking.WandbSettings):
+        tracking.check(job.logger)
     from defcvr.analyses.audit import training_warnings
     from defcvr.experiments import running
 
@@ -91,7 +91,11 @@ def compare(config: DictConfig) -> None:
     from defcvr.experiments.study import run_study
 
     values = _values(config)
-    if wandb := schemas.wandb_of(values):
+    if wandb := schemas.logger_of(values):
+        if not isinstance(wandb, tracking.WandbSettings):
+            raise DefcvrError(
+                "A study logs no curves. Use logger=wandb for its tables, or `train -m`."
+            )
         tracking.check(wandb)
     plan = Plan(
         Design.of(values["study"]),
@@ -103,7 +107,9 @@ def compare(config: DictConfig) -> None:
     )
     result = run_study(plan, values["workers"], configs.files(config))
     print(f"{result.text}\nWritten to {result.page}")
-    if wandb and (address := tracking.log_study(wandb, result, plan.folder)):
+    if isinstance(wandb, tracking.WandbSettings) and (
+        address := tracking.log_study(wandb, result, plan.folder)
+    ):
         print(address)
 
 
@@ -123,11 +129,11 @@ def _path(config: DictConfig, key: str) -> Path:
 
 def _model_and_output(config: DictConfig) -> tuple["Predictor", Path]:
     folder, output = _path(config, "model"), _path(config, "output")
-    from defcvr.serving.predictor import Predictor
+    from defcvr.serving import storage
 
-    if Predictor.is_stored_in(parent := link_target(output).parent):
+    if storage.is_stored_in(parent := link_target(output).parent):
         raise DefcvrError(f"{parent} holds a model and nothing else. Choose another output.")
-    return Predictor.load(folder), output
+    return storage.load(folder), output
 
 
 def predict(config: DictConfig) -> None:

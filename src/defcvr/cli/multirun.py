@@ -67,8 +67,9 @@ def launch(
     workers: int | None,
 ) -> list[JobReturn]:
     jobs = _jobs(context, config, job_overrides, first)
-    for wandb in {repr(job.wandb): job.wandb for job in jobs if job.wandb}.values():
-        tracking.check(wandb)
+    for logger in {repr(job.logger): job.logger for job in jobs}.values():
+        if isinstance(logger, tracking.WandbSettings):
+            tracking.check(logger)
     stacks = missing_stacks(jobs)
     done = len(jobs) - sum(map(len, stacks))
     resumed = f"{done} already done, the rest in " if done else ""

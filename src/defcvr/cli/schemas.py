@@ -7,6 +7,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig, OmegaConf
 
 from defcvr.config import presets
+from defcvr.config.spec import ComponentSpec
 from defcvr.data.dataset import Source
 from defcvr.data.logs import CriteoSource, LogSource, SyntheticLogSource
 from defcvr.data.ratings import CoatSource, SyntheticSource, YahooSource
@@ -53,8 +54,10 @@ def source_of(config: DictConfig, values: dict[str, Any]) -> Source:
     return kind.of(values["dataset"])
 
 
-def wandb_of(values: dict[str, Any]) -> WandbSettings | None:
-    return WandbSettings.of(values["logger"]) if values.get("logger") else None
+def logger_of(values: dict[str, Any]) -> WandbSettings | ComponentSpec | None:
+    if not (logger := values.get("logger")):
+        return None
+    return ComponentSpec.of("logger", logger) if "_target_" in logger else WandbSettings.of(logger)
 
 
 def job_of(config: DictConfig, choices: Any, folder: Path, group: str | None) -> Job:
@@ -63,4 +66,4 @@ def job_of(config: DictConfig, choices: Any, folder: Path, group: str | None) ->
         raise DefcvrError(f"There is no setting '{key}'. {suggest(key, _JOB_KEYS)}")
     experiment = Experiment.of(source_of(config, values), values)
     del values["choices"]
-    return Job(experiment, presets.trial_of(values), folder, values, wandb_of(values), group=group)
+    return Job(experiment, presets.trial_of(values), folder, values, logger_of(values), group=group)

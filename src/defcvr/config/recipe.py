@@ -1,4 +1,4 @@
-"""What to train and how: plain values, which need neither torch nor Hydra."""
+"""What a `method=` option describes, in plain values that need neither torch nor Hydra."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,25 +6,49 @@ from typing import Any
 
 from defcvr.config.spec import ComponentSpec
 
+Config = Mapping[str, Any]
+"""A method's composed settings."""
 PARTS = ("backbone", "delay", "selection")
-_SCHEDULE = "defcvr.methods.Method"
+_USUAL_METHOD = "defcvr.methods.Method"
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A method: a training schedule and its three parts."""
+    """A method and its three parts.
+
+    Attributes:
+        name: The preset's.
+        method: A LightningModule of `defcvr.methods`, or an estimator of `defcvr.estimators`.
+        scheduler: One of torch's schedulers of the learning rate.
+        callbacks: The user's Lightning callbacks.
+    """
 
     name: str
-    schedule: ComponentSpec
+    method: ComponentSpec
     backbone: ComponentSpec
     delay: ComponentSpec
     selection: ComponentSpec
+    scheduler: ComponentSpec | None = None
+    callbacks: tuple[ComponentSpec, ...] = ()
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Recipe":
+    def of(cls, config: Config) -> "Recipe":
         """From a composed config; its `choices` are the options taken from each group."""
-        schedule = ComponentSpec.of(
-            "method", {"_target_": _SCHEDULE, **(config.get("method") or {})}
+        method = {"_target_": _USUAL_METHOD, **(config.get("method") or {})}
+        scheduler, callbacks = config.get("scheduler"), config.get("callbacks") or {}
+        return cls(
+            config["choices"]["method"],
+            ComponentSpec.of("method", method),
+            ComponentSpec.of("backbone", config["backbone"]),
+            ComponentSpec.of("delay", config["delay"]),
+            ComponentSpec.of("selection", config["selection"]),
+            ComponentSpec.of("scheduler", scheduler) if scheduler else None,
+            tuple(ComponentSpec.of(f"callbacks.{name}", each) for name, each in callbacks.items()),
         )
-        parts = (ComponentSpec.of(part, config[part]) for part in PARTS)
-        return cls(config["choices"]["method"], schedule, *parts)
+
+    def config(self) -> dict[str, Any]:
+        """The inverse of `of`."""
+        specs = self.method, self.backbone, self.delay, self.selection, self.scheduler
+        callbacks = {c.group.removeprefix("callbacks."): c.config() for c in self.callbacks}
+        groups = {spec.group: spec.config() for spec in specs if spec}
+        return {"choices": {"method": self.name}, **groups, "callbacks": callbacks}

@@ -1,7 +1,4 @@
-"""Corrections for conversions that have not arrived yet: from a logit to a loss per row.
-
-Stored models name the distributions by the paths exported here.
-"""
+"""Corrections for conversions that have not arrived yet: from a logit to a loss per row."""
 
 from defcvr.delays.base import Delay, cross_entropy
 from defcvr.delays.baselines import Ignored, Mature, Oracle

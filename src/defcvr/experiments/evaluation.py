@@ -1,65 +1,121 @@
-"""Scoring a trained trial. This is the only place where test labels are read."""
+"""Fitting trials and scoring them. This is the only place where a run reads test labels."""
 
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from defcvr.data.dataset import Dataset
-from defcvr.data.table import Flags, Floats, Index
+from defcvr.config import presets
+from defcvr.config.recipe import Config
+from defcvr.config.trial import Trial
+from defcvr.data.dataset import Dataset, Holdout, Source
+from defcvr.data.table import Floats
+from defcvr.errors import DefcvrError
+from defcvr.estimators import Fit, FitContext, fit
 from defcvr.experiments.experiment import Experiment
-from defcvr.methods import Fit
 from defcvr.metrics import scores
 from defcvr.metrics.metric import CVRMetrics
 from defcvr.metrics.ranking import Ranking
 from defcvr.reports.records import Record
+from defcvr.reports.scores import cost
 
 
-def validated(experiment: Experiment, data: Dataset, fit: Fit, auc: bool = True) -> Record:
-    """The trial's record, without test scores. Validation AUC needs final labels."""
-    settings = {name: value for name, value in asdict(fit.trial).items() if name != "seed"}
-    record = Record(
-        experiment.recipe.name,
-        experiment.seed,
-        settings | experiment.settings,
-        experiment.protocol,
-        {},
+@dataclass(frozen=True)
+class ScoredFit:
+    """A trial's fit, its record, and its predictions for the test rows if it was tested."""
+
+    fit: Fit
+    record: Record
+    cvr: Floats | None = None
+
+
+def fit_and_score(
+    experiment: Experiment,
+    data: Dataset,
+    trials: Sequence[Trial],
+    *,
+    select: str | None = None,
+    checkpoints: Path | None = None,
+    loggers: Sequence[Any] = (),
+) -> Iterator[ScoredFit]:
+    """Trains the trials now, and tests each when its turn comes, to hold few predictions at once.
+
+    Args:
+        select: A validation metric. If given, only the trial that is best by it is tested.
+    """
+    context = FitContext(experiment.training, experiment.seed, checkpoints, loggers)
+    fits = fit(experiment.recipe, data, trials, context)
+    with_auc = data.unbiased_validation and select in (None, "val/auc")  # It needs final labels.
+    results = [ScoredFit(one, _validated(experiment, data, one, with_auc)) for one in fits]
+    to_test = [result for result in results if not result.fit.failed]
+    if select:
+        to_test = [result for result in to_test if select in result.record.metrics]
+        to_test = sorted(to_test, key=lambda r: cost(select, r.record.metrics[select]))[:1]
+    return (
+        _tested(experiment, data, data.test, result)
+        if data.test is not None and any(result is each for each in to_test)
+        else result
+        for result in results
     )
+
+
+def fit_one(source: Source, config: Config, data: Dataset | None = None) -> ScoredFit:
+    """What `defcvr train` would store for this composed config, with nothing written.
+
+    Args:
+        data: The source's, if it has been loaded.
+    """
+    experiment = Experiment.of(source, config)
+    if experiment.training.distributed:
+        raise DefcvrError("Only `defcvr train` runs on several processes. Use trainer=cpu or gpu.")
+    data = data or source.load(experiment.seed)
+    [result] = fit_and_score(experiment, data, [presets.trial_of(config)])
+    if result.record.error:
+        raise DefcvrError(result.record.error)
+    return result
+
+
+def record_of(experiment: Experiment, trial: Trial, error: str | None = None) -> Record:
+    """The trial's record, without scores."""
+    settings = {name: value for name, value in asdict(trial).items() if name != "seed"}
+    settings |= experiment.settings
+    name, seed = experiment.recipe.name, experiment.seed
+    return Record(name, seed, settings, experiment.protocol, {}, error=error)
+
+
+def _validated(experiment: Experiment, data: Dataset, fit: Fit, with_auc: bool) -> Record:
     if isinstance(fit.outcome, str):
-        return replace(record, error=fit.outcome)
+        return record_of(experiment, fit.trial, error=fit.outcome)
     metrics = data.facts | fit.facts
-    if auc and data.unbiased_validation:
-        ranking = Ranking(fit.model.cvr(data.validation.codes()), data.validation.converted)
-        for value in ranking.auc():
-            metrics["val/auc"] = float(value)
-    return replace(record, metrics=metrics)
+    if with_auc:
+        auc = Ranking(fit.model.cvr(data.validation.codes()), data.validation.converted).auc()
+        if len(auc):
+            metrics["val/auc"] = float(auc[0])
+    return replace(record_of(experiment, fit.trial), metrics=metrics)
 
 
-def tested(experiment: Experiment, data: Dataset, record: Record, cvr: Floats) -> Record:
-    """The record, with the scores of the test predictions `cvr`."""
-    test, scoring = data.test, experiment.scoring
-    assert test is not None
+def _tested(experiment: Experiment, data: Dataset, test: Holdout, result: ScoredFit) -> ScoredFit:
+    cvr, scoring = result.fit.model.cvr(test.codes), experiment.scoring
     metric = CVRMetrics(scoring, test.top_k, sync=False)
-    metric.update(
-        torch.tensor(cvr), torch.tensor(test.label), *map(_tensor, (test.weight, test.user))
-    )
+    columns = cvr, test.label, test.weight, test.user
+    metric.update(*(None if column is None else torch.tensor(column) for column in columns))  # type: ignore[arg-type]
     found = {name: value.item() for name, value in metric.compute().items()}
     baseline = np.average(scores.log_losses(observed_rate(data), test.label), weights=test.weight)
     found["normalized_log_loss"] = scores.normalized_log_loss(found["log_loss"], float(baseline))
     if test.true_cvr is not None:
         found |= scores.truth_scores(cvr, test.true_cvr)
     predicted, actual, _ = scores.reliability(cvr, test.label, test.weight, scoring.bins)
-    return replace(
-        record,
-        metrics={f"test/{name}": value for name, value in found.items()} | record.metrics,
+    record = replace(
+        result.record,
+        metrics={f"test/{name}": value for name, value in found.items()} | result.record.metrics,
         reliability=list(zip(predicted.tolist(), actual.tolist(), strict=True)),
     )
+    return ScoredFit(result.fit, record, cvr)
 
 
 def observed_rate(data: Dataset) -> float:
     """The constant prediction that normalised log loss is measured against."""
     return float(np.average(data.train.converted, weights=data.train.weight))
-
-
-def _tensor(values: Floats | Flags | Index | None) -> torch.Tensor | None:
-    return None if values is None else torch.tensor(values)

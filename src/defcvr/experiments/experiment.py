@@ -51,10 +51,11 @@ class Experiment:
     def settings(self) -> dict[str, Scalar]:
         """What tuning may choose among, apart from the trial's own settings."""
         parts = {part: getattr(self.recipe, part).arguments for part in PARTS}
-        nested = {
-            "method": self.recipe.schedule.arguments,
-            **parts,
-            "trainer": asdict(self.training),
+        trainer = asdict(self.training)
+        trainer |= trainer.pop("lightning")
+        nested = {"method": self.recipe.method.arguments, **parts, "trainer": trainer}
+        nested |= {
+            s.group: s.config() for s in (self.recipe.scheduler, *self.recipe.callbacks) if s
         }
         return {**self.choices, **flatten(nested)}
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from defcvr.config.spec import ComponentSpec
 from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
 from defcvr.errors import DefcvrError
@@ -32,6 +33,7 @@ class Job:
 
     Attributes:
         config: The whole configuration, in plain values, for the record.
+        logger: W&B, or another of Lightning's loggers.
         files: Further files to write, by their paths within the folder: text, or values for YAML.
         group: The sweep's name in W&B.
     """
@@ -40,7 +42,7 @@ class Job:
     trial: Trial
     folder: Path
     config: dict[str, Any] = field(default_factory=dict)
-    wandb: WandbSettings | None = None
+    logger: WandbSettings | ComponentSpec | None = None
     files: dict[str, Any] = field(default_factory=dict)
     group: str | None = None
 

@@ -2,32 +2,30 @@
 
 import csv
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 import yaml
 
-from defcvr import __version__
-from defcvr.config.trial import Trial
-from defcvr.data.dataset import Dataset, Holdout, Source
+from defcvr.data.dataset import Dataset, Holdout, Loader, Source
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, NotApplicableError
+from defcvr.estimators import Fit
 from defcvr.experiments import checkpoints
-from defcvr.experiments.evaluation import observed_rate, tested, validated
+from defcvr.experiments.evaluation import ScoredFit, fit_and_score, observed_rate, record_of
 from defcvr.experiments.experiment import Experiment
 from defcvr.experiments.inputs import inputs_of
 from defcvr.experiments.jobs import JOB_FILE, PREDICTIONS_FILE, Job, Search, starts_as_main
-from defcvr.methods import Fit, fit
-from defcvr.reports import tracking
+from defcvr.experiments.loggers import JobLog, callbacks_logger, open_log
 from defcvr.reports.records import RECORDS_FILE, Record, write_records
-from defcvr.reports.scores import cost
-from defcvr.serving.predictor import Predictor
+from defcvr.serving import storage
 from defcvr.system.files import fingerprint, write_json, write_text
 from defcvr.system.folders import OutputFolder
 
@@ -38,35 +36,22 @@ _YAML = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 class _Loaded:
     """The latest source and its latest draw. Stacks come in order of seed, so each loads once."""
 
-    source: Source | None = None
-    stamp: str = ""
+    identity: tuple[Source, str] | None = None
+    opened: Loader | None = None
     draw: tuple[int, Dataset] | None = None
 
     def data(self, experiment: Experiment) -> Dataset:
-        stamp = experiment.source.stamp()
-        if self.source is None or (self.source, self.stamp) != (experiment.source, stamp):
-            self.source, self.stamp, self.draw = experiment.source, stamp, None
+        identity = experiment.source, experiment.source.stamp()
+        if self.opened is None or self.identity != identity:
+            self.opened = self.draw = None
+            self.opened, self.identity = experiment.source.open(), identity
         if self.draw is None or self.draw[0] != experiment.seed:
             self.draw = None  # Frees the old draw before the new one is made.
-            self.draw = experiment.seed, self.source.load(experiment.seed)
+            self.draw = experiment.seed, self.opened.load(experiment.seed)
         return self.draw[1]
 
 
 _loaded = _Loaded()
-load = _loaded.data
-
-
-def described(
-    model: Predictor, experiment: Experiment, data: Dataset, notes: Sequence[str]
-) -> Predictor:
-    """The model, with how it was made and how its source's files are read."""
-    about = {"defcvr": __version__, "method": experiment.recipe.name, "notes": list(notes)}
-    return replace(model, about=about | data.provenance)
-
-
-def _train(experiment: Experiment, data: Dataset, trials: list[Trial], folder: Path) -> list[Fit]:
-    saved = checkpoints.folder(folder, experiment)
-    return fit(experiment.recipe, data, trials, experiment.training, experiment.seed, saved)
 
 
 def run_jobs(
@@ -75,67 +60,71 @@ def run_jobs(
     """Trains jobs of one experiment as one fit. Returns each one's record and notes.
 
     Args:
-        announce: Is given the source and the notes on its data, before training starts.
+        announce: Is given the opened source and the notes on its data, before training starts.
     """
-    experiment, trials = jobs[0].experiment, [job.trial for job in jobs]
-    with ExitStack() as locks:
+    experiment = jobs[0].experiment
+    with ExitStack() as cleanup:
 
         def lock() -> list[OutputFolder]:
             inputs = inputs_of(experiment.source)
-            return [locks.enter_context(job.output(inputs)) for job in jobs]
+            return [cleanup.enter_context(job.output(inputs)) for job in jobs]
 
-        # Under DDP, only the first process locks the folder, prints and writes.
-        outputs = lock() if starts_as_main(experiment.training) else []
-        data, key = load(experiment), experiment.key()
-        # An equal source may have read the data. It must not be read again to be described.
-        source = _loaded.source or experiment.source
-        jobs = [replace(job, experiment=replace(job.experiment, source=source)) for job in jobs]
+        # Under DDP, only the first process locks the folder, prints, logs and writes.
+        is_main = starts_as_main(experiment.training)
+        outputs = lock() if is_main else []
+        data, key = _loaded.data(experiment), experiment.key()
         if data.test is not None:
             for output in outputs:
                 output.check(PREDICTIONS_FILE)
-        if outputs:
-            announce(source, *data.notes)
-        try:
-            fits = _train(experiment, data, trials, jobs[0].folder)
-        except NotApplicableError as refusal:
-            fits = [Fit(job.trial, str(refusal)) for job in jobs]
+        if is_main:
+            announce(_loaded.opened, *data.notes)
+        logs = [open_log(job if is_main else replace(job, logger=None), cleanup) for job in jobs]
+        results = _train(jobs, data, [log.logger for log in logs if log.logger])
         if experiment.training.distributed and torch.distributed.is_initialized():
             outputs = (outputs or lock()) if torch.distributed.get_rank() == 0 else []
         if not outputs:
             return []
-        results = [
-            (_finish(job, output, key, data, one), one.notes)
-            for job, output, one in zip(jobs, outputs, fits, strict=True)
-        ]
+        finished = []
+        for job, output, log, result in zip(jobs, outputs, logs, results, strict=True):
+            _write_job(job, output, key, data, result, log)
+            finished.append((result.record, result.fit.notes))
         checkpoints.remove(jobs[0].folder)
-    return results
+    return finished
 
 
-def _finish(job: Job, output: OutputFolder, key: str, data: Dataset, result: Fit) -> Record:
-    experiment, record = job.experiment, validated(job.experiment, data, result)
+def _train(jobs: Sequence[Job], data: Dataset, loggers: list[Any]) -> Iterable[ScoredFit]:
+    """A method that does not apply to the data fails each of the jobs."""
+    experiment, trials = jobs[0].experiment, [job.trial for job in jobs]
+    saved = checkpoints.folder(jobs[0].folder, experiment)
+    try:
+        return fit_and_score(experiment, data, trials, checkpoints=saved, loggers=loggers)
+    except NotApplicableError as refusal:
+        reason = str(refusal)
+        return [ScoredFit(Fit(t, reason), record_of(experiment, t, reason)) for t in trials]
+
+
+def _write_job(
+    job: Job, output: OutputFolder, key: str, data: Dataset, result: ScoredFit, log: JobLog
+) -> None:
+    fit, record = result.fit, result.record
     is_rerun, upload_error = (job.folder / "metrics.json").exists(), None
-    if result.failed and is_rerun:
-        return record  # A failure leaves an earlier run in this folder as it was.
+    if fit.failed and is_rerun:
+        return  # A failure leaves an earlier run in this folder as it was.
     with output.replacing(last=RECORDS_FILE) as staged:
         for name, content in job.files.items():
             write_text(staged / name, content if isinstance(content, str) else _yaml(content))
-        if result.curves:
-            _write_curves(staged / "metrics.csv", result.curves)
-        if not result.failed:
-            described(result.model, experiment, data, data.notes + result.notes).save(
-                staged / "model"
-            )
-            if data.test is not None:
-                cvr = result.model.cvr(data.test.codes)
-                record = tested(experiment, data, record, cvr)
-                _write_predictions(staged, data.test, cvr)
+        if fit.curves:
+            _write_curves(staged / "metrics.csv", fit.curves)
+        if not fit.failed:
+            storage.save(fit.model, staged / "model")
             write_json(staged / "metrics.json", record.metrics)
+        if data.test is not None and result.cvr is not None:
+            _write_predictions(staged, data.test, result.cvr)
         write_json(
-            staged / JOB_FILE, {"key": fingerprint(key, job.trial), "trial": asdict(result.trial)}
+            staged / JOB_FILE, {"key": fingerprint(key, job.trial), "trial": asdict(fit.trial)}
         )
         try:
-            if wandb := job.wandb:
-                tracking.log_job(wandb, job.folder, record, job.config, result.curves, job.group)
+            log.finish(record)
             write_records(staged, [record])
         except DefcvrError as error:
             if is_rerun:
@@ -143,7 +132,6 @@ def _finish(job: Job, output: OutputFolder, key: str, data: Dataset, result: Fit
             upload_error = error  # The model is kept, in a folder that counts as unfinished.
     if upload_error:
         raise upload_error
-    return record
 
 
 def _yaml(content: Any) -> str:
@@ -170,35 +158,40 @@ def _write_predictions(folder: Path, test: Holdout, cvr: Floats) -> None:
 def run_search(search: Search) -> str | None:
     """Trains and records a study's stack, or returns why its method does not apply."""
     experiment = search.experiment
-    data = load(experiment)
-    if data.test is None:
+    data = _loaded.data(experiment)
+    if (test := data.test) is None:
         raise DefcvrError(
             "A study needs test rows, and this log has no clicks with final labels after the "
             "cut-off. Set dataset.as_of more than one window before the log ends."
         )
     with search.output(inputs_of(experiment.source)) as output:
+        saved = checkpoints.folder(search.folder, experiment)
+        logger = callbacks_logger(experiment, search.folder)
         try:
-            fits = _train(experiment, data, search.trials, search.folder)
+            results = list(
+                fit_and_score(
+                    experiment,
+                    data,
+                    search.trials,
+                    select=search.select,
+                    checkpoints=saved,
+                    loggers=[logger] if logger else [],
+                )
+            )
         except NotApplicableError as refusal:
             return str(refusal)
         with output.replacing(last=RECORDS_FILE) as staged:
-            _write_search(staged, search, data, fits)
+            tested = [result.cvr for result in results if result.cvr is not None]
+            if tested and search.keep_predictions:
+                ones = np.ones(len(test.label))
+                columns = {
+                    "label": test.label,
+                    "cvr": tested[0],
+                    "constant": ones * observed_rate(data),
+                }
+                columns["weight"] = ones if test.weight is None else ones * test.weight
+                pq.write_table(pa.table(columns), staged / PREDICTIONS_FILE)
+            write_json(staged / JOB_FILE, {"key": search.key()})
+            write_records(staged, (search.labelled(result.record) for result in results))
         checkpoints.remove(search.folder)
     return None
-
-
-def _write_search(folder: Path, search: Search, data: Dataset, fits: list[Fit]) -> None:
-    experiment, test = search.experiment, data.test
-    assert test is not None
-    records = [validated(experiment, data, one, auc=search.select == "val/auc") for one in fits]
-    scored = [at for at, record in enumerate(records) if search.select in record.metrics]
-    if scored:
-        best = min(scored, key=lambda at: cost(search.select, records[at].metrics[search.select]))
-        cvr = fits[best].model.cvr(test.codes)
-        records[best] = tested(experiment, data, records[best], cvr)
-        if search.keep_predictions:
-            columns = {"label": test.label, "cvr": cvr, "constant": 0 * cvr + observed_rate(data)}
-            columns["weight"] = 0 * cvr + (1 if test.weight is None else test.weight)
-            pq.write_table(pa.table(columns), folder / PREDICTIONS_FILE)
-    write_json(folder / JOB_FILE, {"key": search.key()})
-    write_records(folder, map(search.labelled, records))

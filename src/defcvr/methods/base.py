@@ -1,31 +1,43 @@
 """The LightningModule that joins a backbone, a delay correction and a selection correction."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+import json
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningModule
 from torch import Tensor
 
-from defcvr.backbones import Backbone
+from defcvr.backbones import Backbone, as_backbone
+from defcvr.config import presets
 from defcvr.config.recipe import Recipe
 from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
+from defcvr.data.curve import DelayCurve
 from defcvr.data.dataset import Dataset
+from defcvr.data.encoder import Encoder
 from defcvr.data.table import Table
-from defcvr.delays import Delay, cross_entropy
+from defcvr.data.weights import click_counts
+from defcvr.delays import Censored, Delay, cross_entropy
 from defcvr.delays.censored import censored_loss
-from defcvr.methods.result import Fit
+from defcvr.errors import DefcvrError
+from defcvr.methods.datamodule import CVRDataModule
+from defcvr.methods.stacked_module import StackedModule
 from defcvr.selection import Scored, Selection
-from defcvr.stacking import Batch, Setup, StackedAdam
+from defcvr.serving import storage
+from defcvr.serving.networks import BackboneNetwork, DelayNetwork, state_of
+from defcvr.serving.predictor import Predictor, describe
+from defcvr.stacking import Batch, Setup, rows_at_once, seeded
 
-Run = Callable[[Recipe, Dataset, Sequence[Trial], TrainerConfig], list[Fit]]
+Result = TypeVar("Result")
+Weights = dict[str, dict[str, Tensor]]
+"""The tensors that a predictor stores, by part (`backbone`, `delay`) and by name."""
 
 
-class Method(LightningModule):
+class Method(StackedModule):
     """Minimises `selection.risk(delay.loss(backbone(codes)))` for every trial at once.
 
     Subclass it for another training schedule; a new formula is a new part.
@@ -35,19 +47,101 @@ class Method(LightningModule):
     """
 
     def __init__(self, stack: Setup, recipe: Recipe) -> None:
-        super().__init__()
-        self.stack = stack
-        self.backbone = recipe.backbone.build(Backbone, stack)
+        super().__init__(stack, recipe)
         self.delay = recipe.delay.build(Delay, stack)
         self.selection = recipe.selection.build(Selection, stack)
         self.warm_up = 0
+        self.about: dict[str, Any] = {}
+        self._prepared_for: CVRDataModule | None = None
+        self._has_trained = False
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Lightning sets this around every hook, and a Module's checks make that a tenth of a step.
-        if name == "_current_fx_name":
-            vars(self)[name] = value
-        else:
-            super().__setattr__(name, value)
+    # Building
+
+    @classmethod
+    def from_preset(
+        cls,
+        name: str,
+        datamodule: CVRDataModule,
+        overrides: Mapping[str, Any] | None = None,
+        config_dir: str | Path | None = None,
+    ) -> "Method":
+        """The untrained module of `method=name`, for a `Trainer` of your own.
+
+        Args:
+            overrides: Settings as on the command line, such as `{"backbone": "fm", "lr": 0.03}`.
+            config_dir: The folder of your own presets and classes.
+        """
+        folders = [presets.importable(config_dir)] if config_dir else []
+        config = presets.compose(name, overrides, folders)
+        return cls.for_data(Recipe.of(config), datamodule.data, [presets.trial_of(config)])
+
+    @classmethod
+    def for_data(
+        cls, recipe: Recipe, data: Dataset, trials: Sequence[Trial], shapes_only: bool = False
+    ) -> "Method":
+        """The untrained module of a stack of trials, with defaults for what they leave open."""
+        recipe = replace(recipe, backbone=as_backbone(recipe.backbone))
+        kind, rows = recipe.backbone.resolve(Backbone), len(data.train)
+        counts = click_counts(data.train.weight)
+        clicks = rows if counts is None else float(counts.sum())
+        encoder = data.encoder if kind.side_features else data.encoder.without_attributes()
+        trials = [kind.complete(trial, rows, data.encoder.sizes, clicks) for trial in trials]
+        method = cls._build(
+            recipe, Setup(encoder, data.curve, trials, recipe.backbone, shapes_only)
+        )
+        method.warm_up += method.backbone.warm_up_epochs(rows)
+        return method
+
+    @classmethod
+    def _build(cls, recipe: Recipe, stack: Setup) -> "Method":
+        kind = recipe.method.resolve(object)
+        if not issubclass(kind, Method):
+            raise DefcvrError(
+                f"method={recipe.name} is an estimator, not a LightningModule. Fit it with "
+                "defcvr.CVRModel, or choose another preset, such as logreg_piecewise."
+            )
+        if issubclass(cls, kind):  # The caller's own subclass, with the preset's settings.
+            kind = cls
+        with seeded(stack.trials[0].seed):
+            method = recipe.method.build_as(kind, stack, recipe)
+        stack.adopt(method)
+        return method
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | Path, map_location: Any = "cpu", strict: bool = True, **_: Any
+    ) -> "Method":
+        """The module that Lightning saved there. No data is needed, and no code in it is run."""
+        checkpoint = torch.load(checkpoint_path, map_location, weights_only=True)
+        stored = checkpoint["defcvr"]
+        recipe, trials = Recipe.of(stored["recipe"]), [Trial(**each) for each in stored["trials"]]
+        encoder = Encoder.from_json(json.loads(stored["encoder"]))
+        curve = DelayCurve.from_json(stored["curve"])
+        method = cls._build(recipe, Setup(encoder, curve, trials, recipe.backbone))
+        method.on_load_checkpoint(checkpoint)
+        method.load_state_dict(checkpoint["state_dict"], strict)
+        return method
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["defcvr"] = {
+            "recipe": self.recipe.config(),
+            "trials": [asdict(trial) for trial in self.stack.trials],
+            "encoder": json.dumps(self.stack.encoder.to_json()),  # Many strings unpickle slowly.
+            "curve": self.stack.curve.to_json(),
+            "warm_up": self.warm_up,
+            "live": self.live,
+            "about": self.about,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        stored = checkpoint["defcvr"]
+        if len(stored["live"]) < len(self.live):  # The weights and the optimiser's state follow.
+            for parameter in self.stack.decays:
+                parameter.data = parameter.data[..., stored["live"]]
+        self.warm_up, self.live, self.about = stored["warm_up"], stored["live"], stored["about"]
+        self._has_trained = True
+
+    # What a subclass may change
 
     @classmethod
     def plan(
@@ -56,8 +150,8 @@ class Method(LightningModule):
         data: Dataset,
         trials: Sequence[Trial],
         training: TrainerConfig,
-        run: Run,
-    ) -> list[Fit]:
+        run: Callable[[Recipe, Dataset, Sequence[Trial], TrainerConfig], list[Result]],
+    ) -> list[Result]:
         """One result per trial. A method that takes several fits calls `run` for each."""
         return run(recipe, data, trials, training)
 
@@ -66,11 +160,8 @@ class Method(LightningModule):
         return self.selection.samples_unobserved
 
     def prepare(self, data: Dataset) -> Table:
-        """The rows to train on, with what the parts add to them."""
+        """The rows to train on, with what the parts add to them. It sets the starting weights."""
         rows = self.delay.rows(data)
-        if self.backbone.linear is None:
-            # Bare factors start at a saddle, and validate worse for some 150 steps on leaving it.
-            self.warm_up += math.ceil(2000 / math.sqrt(len(rows)))
         chosen = data if rows is data.train else replace(data, train=rows)
         table = self.delay.prepare(self.selection.prepare(chosen, self.delay.share_arrived))
         seen = float(np.average(table.converted, weights=table.population_weight()))
@@ -82,11 +173,6 @@ class Method(LightningModule):
     def risk(self, batch: Batch, epoch: int) -> Tensor:
         """`(trials,)`."""
         return self.selection.risk(Scored(batch, self.backbone, self.delay))
-
-    def training_step(self, step: tuple[Batch, int], index: int) -> dict[str, Any]:
-        risk = self.risk(*step)
-        # No parameter is shared between trials, so the sum gives each its own gradient.
-        return {"loss": risk.sum(), "risk": risk.detach()}
 
     def validation_logit(self, batch: Batch) -> Tensor:
         return batch.shifted(self.backbone(batch.codes))
@@ -105,13 +191,71 @@ class Method(LightningModule):
         evidence = torch.where(batch.converted, arrived.clamp(min=1e-9), 1 - arrived)
         return censored_loss(logit, evidence.log(), batch.converted)
 
-    def configure_optimizers(self) -> StackedAdam:
-        return StackedAdam(self.stack.decays, self.stack.per_trial("lr"))
+    # Meeting the data
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
-        # The stock transfer deep-copies a dataclass even when there is nowhere to move it.
-        return (
-            batch
-            if device.type == "cpu"
-            else super().transfer_batch_to_device(batch, device, index)
-        )
+    def setup(self, stage: str) -> None:
+        datamodule = self.datamodule
+        if datamodule.data.encoder.inputs != self.stack.encoder.inputs:
+            raise DefcvrError(
+                "This data's values have other codes than the method's. Give the data that it was "
+                "built for; to score other rows, save it and use defcvr.load."
+            )
+        datamodule.scoring_rows = rows_at_once(self)
+        if stage == "fit":
+            self.prepare_for(datamodule)
+
+    def prepare_for(self, datamodule: CVRDataModule) -> None:
+        """Has the module serve this method's rows. Weights that were trained stay as they are."""
+        if self._prepared_for is not datamodule:
+            trained = deepcopy(self.state_dict()) if self._has_trained else None
+            datamodule.train_on(self.prepare(datamodule.data), self.samples_unobserved)
+            if trained:
+                self.load_state_dict(trained)
+            self._prepared_for = datamodule
+            self.about = describe(self.recipe.name, datamodule.data)
+
+    def on_fit_end(self) -> None:
+        self._has_trained = True
+
+    # The trained model
+
+    def served_weights(self) -> Weights:
+        """The tensors themselves, not copies. Only a distribution of the delay is of use later."""
+        weights = {"backbone": state_of(self.backbone)}
+        if isinstance(self.delay, Censored):
+            weights["delay"] = state_of(self.delay)
+        return weights
+
+    def weights_at(self, place: int) -> Weights:
+        """A copy of the served weights of the trial at this position of the trial axis."""
+
+        def copy(values: Tensor) -> Tensor:
+            own = values[..., place : place + 1] if values in self.stack.decays else values
+            kind = torch.float32 if values.is_floating_point() else values.dtype
+            return own.detach().to("cpu", kind, copy=True, memory_format=torch.contiguous_format)
+
+        served = self.served_weights().items()
+        return {
+            part: {name: copy(values) for name, values in state.items()} for part, state in served
+        }
+
+    def predictor(self, weights: Weights | None = None) -> Predictor:
+        """The model with its present weights, or with ones from `weights_at`."""
+        weights = weights or self.weights_at(0)
+        stack, recipe = self.stack, self.recipe
+
+        def network(kind: Any, part: str, **own: Any) -> Any:
+            arrays = {name: values.numpy() for name, values in weights[part].items()}
+            own |= {
+                "seed": stack.trials[0].seed,
+                "is_stackable": stack.is_stackable(getattr(self, part)),
+            }
+            return kind(stack.encoder, stack.curve, recipe.backbone, arrays, **own)
+
+        delay = network(DelayNetwork, "delay", delay=recipe.delay) if "delay" in weights else None
+        members = (network(BackboneNetwork, "backbone"),)
+        return Predictor(stack.encoder, stack.curve, members, delay, about=self.about)
+
+    def save(self, folder: str | Path) -> None:
+        """Writes the folder that `defcvr.load` and `defcvr predict` read."""
+        storage.save(self.predictor(), folder)

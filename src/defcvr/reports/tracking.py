@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
@@ -15,7 +16,7 @@ from defcvr.reports.records import Record
 if TYPE_CHECKING:
     from defcvr.reports.report import Report
 
-# A run is written after its training, so the machine's load and the console's output would
+# The jobs of a sweep train together, so the machine's load and the console's output would also
 # describe other jobs. Neither they nor the environment are collected, which keeps runs cheap.
 _LEAN: dict[str, Any] = {
     "console": "off",
@@ -47,7 +48,8 @@ class WandbSettings(Settings):
 
 def check(settings: WandbSettings) -> None:
     """Fails now if logging would fail after training. It neither prompts nor asks the service."""
-    with _library(settings) as wandb:
+    wandb = _library(settings)
+    with _short_errors():
         _run_settings(wandb, settings)
         if _mode(settings) == "online":
             require_login(
@@ -60,42 +62,51 @@ def require_login(wandb: Any, remedy: str) -> None:
         raise DefcvrError(f"You are not logged in to W&B. {remedy}")
 
 
-def log_job(
+def start_job(
     settings: WandbSettings,
     folder: Path,
     record: Record,
     config: Mapping[str, Any],
-    curves: Sequence[Mapping[str, float]],
     group: str | None = None,
-) -> str | None:
-    """Logs a finished job as one run in `folder/wandb`, and returns its address if it is online.
+) -> Any:
+    """Starts a job's run in `folder/wandb`, for its curves to be logged to while it trains.
 
     Args:
+        record: The job's, as far as it is known before training.
         config: The job's whole configuration, in plain values that may be nested.
-        curves: The metrics of each epoch, with `epoch` among them.
         group: The sweep's name.
     """
-    flat = _flat(config) | _flat(record.protocol | record.condition | record.settings)
-    flat |= {"method": record.method, "seed": record.seed}
     name = f"{record.method}-seed{record.seed}-{folder.name}"
-    with _run(settings, folder, name, "train", group, flat, failed=bool(record.error)) as run:
-        run.define_metric("epoch", hidden=True)
-        run.define_metric("*", step_metric="epoch")
-        for epoch in curves:
-            run.log(dict(epoch))
-        # Last, so that the kept epoch's scores replace the final epoch's.
+    run = _start(settings, folder, name, "train", group, _flat(config) | _config_of(record))
+    run.define_metric("epoch", hidden=True)
+    run.define_metric("*", step_metric="epoch")
+    return run
+
+
+def finish_job(run: Any, record: Record) -> None:
+    """Adds the defaults that were filled in, and the kept epoch's scores in place of the last's."""
+    with _short_errors():
+        run.config.update(_config_of(record), allow_val_change=True)
         run.summary.update({"error": record.error} if record.error else record.metrics)
-        return _address(settings, run)
+        run.finish(exit_code=int(bool(record.error)))
+
+
+def _config_of(record: Record) -> dict[str, Any]:
+    settings = _flat(record.protocol | record.condition | record.settings)
+    return settings | {"method": record.method, "seed": record.seed}
 
 
 def log_study(
     settings: WandbSettings, report: "Report", folder: Path, group: str | None = None
 ) -> str | None:
-    """Likewise logs a report's tables and figures. The group is by default the folder's name."""
+    """Logs a report's tables and figures as one run, and returns its address if it is online."""
     study = report.study
     config = _flat({"study": study.name, "select": study.select})
     group = group or folder.resolve().name
-    with _run(settings, folder, study.name or "study", "study", group, config) as run:
+    with (
+        _short_errors(),
+        _start(settings, folder, study.name or "study", "study", group, config) as run,
+    ):
         import wandb
 
         def table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> Any:
@@ -109,11 +120,7 @@ def log_study(
         for path in report.figures:
             content[f"study/{path.stem}"] = wandb.Image(str(path))
         run.log(content)
-        return _address(settings, run)
-
-
-def _address(settings: WandbSettings, run: Any) -> str | None:
-    return run.url if _mode(settings) == "online" else None
+        return run.url if _mode(settings) == "online" else None
 
 
 def _mode(settings: WandbSettings) -> str:
@@ -122,16 +129,19 @@ def _mode(settings: WandbSettings) -> str:
     return outside if outside in _NO_UPLOAD else settings.mode
 
 
-@contextmanager
-def _library(settings: WandbSettings) -> Iterator[Any]:
-    """The `wandb` module, whose errors become short ones."""
+def _library(settings: WandbSettings) -> Any:
     if _mode(settings) != "online":
         # Even an offline run would send crash reports and telemetry.
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    return import_module("wandb")
+
+
+@contextmanager
+def _short_errors() -> Iterator[None]:
     import wandb
 
     try:
-        yield wandb
+        yield
     except wandb.Error as error:
         reason = str(error).partition("\n")[0].rstrip(".")
         raise DefcvrError(
@@ -149,20 +159,19 @@ def _run_settings(wandb: Any, settings: WandbSettings) -> Any:
     return wandb.Settings(mode=_mode(settings), finish_timeout=_UPLOAD_SECONDS, **given, **_LEAN)
 
 
-@contextmanager
-def _run(
+def _start(
     settings: WandbSettings,
     folder: Path,
     name: str,
     job_type: str,
     group: str | None,
     config: dict[str, Any],
-    failed: bool = False,
-) -> Iterator[Any]:
+) -> Any:
     check(settings)
     folder.mkdir(parents=True, exist_ok=True)
-    with _library(settings) as wandb:
-        run = wandb.init(
+    wandb = _library(settings)
+    with _short_errors():
+        return wandb.init(
             dir=folder,
             name=name,
             job_type=job_type,
@@ -171,12 +180,6 @@ def _run(
             reinit="create_new",
             settings=_run_settings(wandb, settings),
         )
-        exit_code = 1
-        try:
-            yield run
-            exit_code = int(failed)
-        finally:
-            run.finish(exit_code=exit_code)
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

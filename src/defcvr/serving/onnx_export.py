@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,11 +17,14 @@ from defcvr.data.encoder import FIRST, MISSING, RARE, UNSEEN, Categorical, Numer
 from defcvr.data.io.writing import without_clashes
 from defcvr.data.logs.features import CONSTANT
 from defcvr.errors import DefcvrError
+from defcvr.serving.members import Additive, Member
+from defcvr.serving.networks import BackboneNetwork
 from defcvr.serving.predictor import Predictor
 from defcvr.system.files import atomic
 
 _OPSET, _ML_OPSET, _IR = 18, 2, 8
 _MOST_BYTES = 2**31 - 2**27
+"""Of weights. A protobuf message holds 2 GB, and the vocabularies need room too."""
 _INSIDE = "defcvr/"
 """Starts every inner name of the graph, so that none is also the name of a column."""
 RULES = (
@@ -36,8 +40,9 @@ class _Scorer(nn.Module):
 
     def __init__(self, model: Predictor) -> None:
         super().__init__()
-        self.encoder, self.backbone = model.encoder, model.network.backbone
-        self.tracks = model.level.tracks
+        self.encoder, self.members, self.tracks = model.encoder, model.members, model.level.tracks
+        networks = (each for each in model.members if isinstance(each, BackboneNetwork))
+        self.networks = nn.ModuleList(each.module for each in networks)
 
     def forward(self, columns: list[Tensor]) -> Tensor:
         codes = [
@@ -46,7 +51,13 @@ class _Scorer(nn.Module):
         ]
         for side in self.encoder.attributes:
             codes.append(torch.tensor(side.codes).index_select(0, codes[side.of]))
-        logit = self.backbone(torch.stack(codes, 1)).mean(1)
+        logit = torch.zeros_like(codes[0], dtype=torch.float32)
+        for member in self.members:
+            known = [
+                column if size == now else column.where(column < size, UNSEEN)
+                for column, size, now in zip(codes, member.sizes, self.encoder.sizes, strict=False)
+            ]
+            logit = logit + _logit(member, known)
         for track in self.tracks:
             if track.field is None:
                 logit = logit + track.shifts[0][0]
@@ -54,6 +65,17 @@ class _Scorer(nn.Module):
                 shifts = track.table(self.encoder.sizes[track.field])[:, 0].tolist()
                 logit = logit + torch.tensor(shifts).index_select(0, codes[track.field])
         return logit.sigmoid()
+
+
+def _logit(member: Member, codes: list[Tensor]) -> Tensor | float:
+    if isinstance(member, BackboneNetwork):
+        return member.scale * member.module(torch.stack(codes, 1)).mean(1)
+    assert isinstance(member, Additive)
+    effects = (
+        torch.from_numpy(table.astype(np.float32))[tuple(codes[at] for at in fields)]
+        for fields, table in member.tables.items()
+    )
+    return sum(effects, member.intercept)
 
 
 def _binned(values: Tensor, field: Numeric) -> Tensor:
@@ -102,6 +124,12 @@ def _traced(model: Predictor) -> Any:
                 dynamo=True,
                 verbose=False,
             )
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise DefcvrError(
+            f"torch cannot export this backbone to ONNX: {reason}. Its forward must not branch on "
+            "the codes' values or on the number of rows."
+        ) from error
     finally:
         logging.disable(level)
     assert program is not None
@@ -117,7 +145,8 @@ def write_onnx(model: Predictor, path: Path) -> list[str]:
         raise DefcvrError("Exporting to ONNX needs an extra: pip install 'defcvr[onnx]'.")
     if fields == (CONSTANT,):
         raise DefcvrError("This model has no features, so it predicts a constant. Train with some.")
-    if sum(weights.nbytes for weights in model.weights.values()) > _MOST_BYTES:
+    arrays = (array for member in model.members for array in member.dump()[1].values())
+    if sum(4 * array.size for array in arrays) > _MOST_BYTES:
         raise DefcvrError("An ONNX file holds 2 GB. Lower backbone.dim or dataset.hash_bits.")
     import onnx
     from onnx.helper import make_node, make_opsetid, make_tensor_value_info

@@ -11,7 +11,7 @@ from defcvr.stacking.layers import (
     pairwise,
     rows_at_once,
 )
-from defcvr.stacking.setup import Setup
+from defcvr.stacking.setup import Setup, seeded
 
 __all__ = [
     "Batch",
@@ -24,4 +24,5 @@ __all__ = [
     "floats_per_row",
     "pairwise",
     "rows_at_once",
+    "seeded",
 ]

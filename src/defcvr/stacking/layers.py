@@ -40,10 +40,16 @@ class Embedding(nn.Module):
         *starts, total = accumulate(self.sizes, initial=0)
         self.weight = setup.parameter(total, *shape, std=std, penalty=penalty, factor=factor)
         self.register_buffer("offsets", torch.tensor(starts)[:, None], persistent=False)
-        # Sparse updates cost several times more per row touched, but nothing for the other rows.
-        self.sparse = setup.lookups is not None and total > 8 * setup.lookups * self.per_row
+        self.sparse = False
         for start in starts:  # A code that training never meets must stay neutral.
             self.weight.data[start : start + FIRST] = 0
+
+    def expect_batches_of(self, rows: float) -> None:
+        """Turns to sparse gradients if the table is much larger than what a batch looks up.
+
+        They cost about eight times more per row touched, but nothing for the other rows.
+        """
+        self.sparse = len(self.weight) > 8 * rows * self.per_row
 
     def forward(self, codes: Tensor) -> Tensor:
         index = codes.T if self.shared else codes.T[: len(self.sizes)] + self.offsets
@@ -147,6 +153,8 @@ def floats_per_row(model: nn.Module) -> int:
             total += layer.per_row * (layer.weight[0].numel() + 4)
         elif isinstance(layer, Dense):
             total += layer.bias.numel()
+        else:
+            total += getattr(layer, "floats_per_row", 0)
     return total
 
 

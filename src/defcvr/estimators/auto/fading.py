@@ -8,24 +8,30 @@ regressed against the clicks that followed, and the final model's terms are scal
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from scipy.special import expit
 
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Codes, Floats, Table
 from defcvr.data.weights import sampling_noise, worth
 from defcvr.delays.deadline import Replay
-from defcvr.methods.auto.level import with_mean
-from defcvr.methods.auto.pilot import Prior, score_and_information
+from defcvr.estimators.additive.backfitting import Prior, score_and_information
+from defcvr.estimators.auto.level import with_mean
+from defcvr.serving.members import Additive, Fields
 from defcvr.serving.predictor import Predictor
-from defcvr.stacking.batch import as_tensor
 
-_LATER_SHARE, _LEAST_CONVERSIONS, _MOST_ROWS = 0.15, 100, 200_000
-_SPREAD, _LEAST_EVIDENCE = 0.2, 3.0
+_LATER_SHARE = 0.15
+"""Of the evidence, for the later clicks: enough to measure slopes, and most is left to fit on."""
+_LEAST_CONVERSIONS = 100
+"""On either side of the earlier day. With fewer, a slope is mostly noise."""
+_MOST_ROWS = 200_000
+_SPREAD = 0.2
+"""The prior standard deviation of a slope around 1, if effects do fade."""
+_LEAST_EVIDENCE = 3.0
+"""The log Bayes factor, 20 to 1, that it takes to believe in fading."""
 _LARGE = 0.05
-_EFFECTS, _FACTORS = "backbone.linear.effects.weight", "backbone.factors.weight"
+"""The share of the later clicks from which a new value counts as a launch."""
 
-Name = tuple[str, int | tuple[int, int]]
+Name = tuple[str, Fields]
 """A term: the `own` effects of a field or pair, their `smooth` centres, or the `factors`."""
 
 
@@ -67,9 +73,8 @@ def shortfall(then: Predictor, now: Predictor, replay: Dataset) -> float:
     usual = np.ones(len(later), bool)
     for before, after in zip(earlier.codes().T, later.codes().T, strict=True):
         share = np.bincount(after, worth(later)) / worth(later).sum()
-        usual &= ((np.bincount(before, minlength=len(share))[: len(share)] > 0) | (share < _LARGE))[
-            after
-        ]
+        known = np.bincount(before, minlength=len(share))[: len(share)] > 0
+        usual &= (known | (share < _LARGE))[after]
     if not usual.any():
         return 1.0
     old, new = (
@@ -81,24 +86,24 @@ def shortfall(then: Predictor, now: Predictor, replay: Dataset) -> float:
 
 @dataclass(frozen=True)
 class Terms:
-    """A model whose logit is an intercept plus terms that can be scaled one by one."""
+    """A model whose first member is additive, as terms that can be scaled one by one."""
 
     model: Predictor
     prior: Prior
 
     @property
-    def names(self) -> list[int | tuple[int, int]]:
-        return [*range(len(self.model.encoder.sizes)), *self.prior.pairs]
+    def _additive(self) -> Additive:
+        first = self.model.members[0]
+        assert isinstance(first, Additive)
+        return first
 
     def values(self, codes: Codes) -> dict[Name, Floats]:
-        linear = self.model.network.backbone.linear
-        assert linear is not None
-        with torch.no_grad():
-            index = (linear.with_pairs(as_tensor(codes)).T + linear.effects.offsets).numpy()
-        effects, centres = self.model.weights[_EFFECTS].mean(1)[index], self.prior.centres[index]
-        terms: dict[Name, Floats] = {("factors", 0): self.model.logit(codes) - effects.sum(0)}
-        for name, effect, centre in zip(self.names, effects, centres, strict=True):
-            terms["own", name], terms["smooth", name] = effect - centre, centre
+        terms: dict[Name, Floats] = {}
+        terms["factors", ()] = self.model.logit(codes) - self._additive.logit(codes)
+        for fields in self._additive.tables:
+            centre = self.prior.centres.effect(fields, codes)
+            terms["own", fields] = self._additive.effect(fields, codes) - centre
+            terms["smooth", fields] = centre
         return terms
 
     def slopes(self, later: Table, final: Predictor) -> dict[Name, float]:
@@ -141,16 +146,12 @@ class Terms:
 
     def scaled(self, slopes: dict[Name, float], table: Table) -> Predictor:
         """The model with its terms scaled, and the same mean prediction on `table` as before."""
-        model, linear = self.model, self.model.network.backbone.linear
-        assert linear is not None
-        own, smooth = (
-            np.repeat([slopes.get((kind, name), 1.0) for name in self.names], linear.effects.sizes)
-            for kind in ("own", "smooth")
-        )
-        shift = ((smooth - own) * self.prior.centres)[:, None]
-        weights = model.weights | {_EFFECTS: own[:, None] * model.weights[_EFFECTS] + shift}
-        if _FACTORS in weights:
-            weights[_FACTORS] = weights[_FACTORS] * slopes.get(("factors", 0), 1.0) ** 0.5
-        faded = replace(model, weights={k: v.astype(np.float32) for k, v in weights.items()})
+        tables = {}
+        for fields, effects in self._additive.tables.items():
+            centres = self.prior.centres.tables[fields]
+            own, smooth = (slopes.get((kind, fields), 1.0) for kind in ("own", "smooth"))
+            tables[fields] = own * (effects - centres) + smooth * centres
+        factors = (each.scaled(slopes.get(("factors", ()), 1.0)) for each in self.model.members[1:])
+        faded = replace(self.model, members=(Additive(self._additive.intercept, tables), *factors))
         codes = table.codes(table.sample(min(len(table), _MOST_ROWS)))
-        return with_mean(faded, codes, model.cvr(codes))
+        return with_mean(faded, codes, self.model.cvr(codes))

@@ -12,10 +12,10 @@ from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.delays import Censored
 from defcvr.errors import NotApplicableError
-from defcvr.methods.auto.level import matching_offset
-from defcvr.methods.auto.pilot import Prior
+from defcvr.estimators.additive.backfitting import Prior
+from defcvr.estimators.auto.level import matching_offset
 from defcvr.methods.base import Method
-from defcvr.stacking import Batch, Setup, StackedAdam
+from defcvr.stacking import Batch, Setup
 
 
 class Shrunk(Method):
@@ -39,8 +39,8 @@ class Shrunk(Method):
 
     def prepare(self, data: Dataset) -> Table:
         table, (intercept, effects) = super().prepare(data), self.biases
-        intercept.data.fill_(self.prior.intercept)
-        effects.weight.data[:] = self._per_trial(self.prior.effects)
+        intercept.data.fill_(self.prior.estimate.intercept)
+        effects.weight.data[:] = self._per_trial(self.prior.estimate.vector())
         precision = np.repeat(np.array(self.prior.spreads) ** -2, effects.sizes)
         self.stack.decays[effects.weight] = self._per_trial(precision / self.prior.rows)
         if isinstance(self.delay, Censored) and self.delay.head is not None:
@@ -49,17 +49,23 @@ class Shrunk(Method):
             self.stack.decays[paces.weight] = self.stack.decays[paces.weight] / relevance[:, None]
         return table
 
-    def configure_optimizers(self) -> StackedAdam:
-        self.adam = super().configure_optimizers()
-        self.adam.centre(self.biases[1].weight, self._per_trial(self.prior.centres))
-        return self.adam
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        assert self.stacked_adam is not None
+        centres = torch.tensor(self.prior.centres.vector())[:, None].expand(-1, len(self.live))
+        self.stacked_adam.centre(self.biases[1].weight, centres)
 
     def _per_trial(self, values: Any) -> Tensor:
         return torch.tensor(values, dtype=torch.float32)[:, None].expand(-1, len(self.stack.trials))
 
-    def on_train_batch_start(self, step: tuple[Batch, int], index: int) -> None:
-        done = (step[1] + index / self.trainer.num_training_batches) / self.epochs
-        self.adam.lr.fill_((self.stack.trials[0].lr or 0) * (1 - done))
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        done = (self.current_epoch + batch_idx / self.trainer.num_training_batches) / self.epochs
+        for group in self.trainer.optimizers[0].param_groups:
+            group["lr"] = group.setdefault("initial_lr", group["lr"]) * (1 - done)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        del checkpoint["defcvr"]["recipe"]["method"]  # A resumed `auto` finds its prior again.
 
     def validation_logit(self, batch: Batch) -> Tensor:
         logit = super().validation_logit(batch)

@@ -1,4 +1,4 @@
-"""A quick additive fit that finds how much to trust each field.
+"""The pilot: a quick additive fit that finds how much to trust each field.
 
 Each code's effect is taken as normal around a smooth function of the code (of its frequency for
 text, of its rank for numbers), with a variance for each field. Backfitting alternates Newton
@@ -17,11 +17,15 @@ from defcvr.data.curve import DelayCurve
 from defcvr.data.encoder import Encoder, Numeric
 from defcvr.data.table import Codes, Flags, Floats, Table
 from defcvr.data.weights import sampling_noise, worth
-from defcvr.methods.auto.terms import Effects, Smooth, Sparsity
+from defcvr.estimators.additive.effects import Effects, Smooth, Sparsity
+from defcvr.serving.members import Additive
 
 _MOST_ROWS = 1_000_000
+"""A larger sample hardly changes the priors, and training refines the effects on all rows."""
 _SWEEPS = 8
+"""Over all fields. It is enough for a start, which training then finishes."""
 _PAIRED_FIELDS, _MOST_PAIRS = 20, 8
+"""Only the strongest fields are tried in pairs, as the search grows with their square."""
 _LEAST_GAIN = 3.0
 """In log marginal likelihood. By chance, about one pair in a hundred gains this much, so
 among more than 50 pairs it takes more."""
@@ -29,32 +33,32 @@ among more than 50 pairs it takes more."""
 
 @dataclass(frozen=True)
 class Prior:
-    """What the pilot found. The arrays have an element for each code of each field, in order.
+    """What the pilot found.
 
     Attributes:
-        effects: The pilot's own estimates, a good start.
-        spreads: Each field's standard deviation around `centres`.
-        pairs: Fields that interact. Their combinations follow the fields in the arrays.
+        estimate: The pilot's own effects, a good start. It has a table for each field, and then
+            one for each pair of fields that interact.
+        centres: What those effects are shrunk towards.
+        spreads: Each table's standard deviation around its centres.
         relevance: For each field, how likely it is to matter to the delay: as likely as to the
             rate, and no less so than fields in general.
         rows: How many clicks the rows are worth.
     """
 
-    intercept: float
-    effects: Floats
-    centres: Floats
+    estimate: Additive
+    centres: Additive
     spreads: list[float]
-    pairs: tuple[tuple[int, int], ...]
     relevance: list[float]
     rows: float
-    sizes: tuple[int, ...]
+
+    @property
+    def pairs(self) -> tuple[tuple[int, int], ...]:
+        return self.estimate.pairs
 
     def cvr(self, codes: Codes) -> Floats:
         """The pilot's own prediction, without its pairs."""
-        starts = np.cumsum([0, *self.sizes[:-1]])
-        return expit(
-            self.intercept + sum(self.effects[s + c] for s, c in zip(starts, codes.T, strict=True))
-        )
+        effects = (self.estimate.effect((at,), codes) for at in range(len(self.estimate.sizes)))
+        return expit(self.estimate.intercept + sum(effects))
 
 
 def find_prior(table: Table, encoder: Encoder, curve: DelayCurve | None, is_log: bool) -> Prior:
@@ -85,15 +89,14 @@ def find_prior(table: Table, encoder: Encoder, curve: DelayCurve | None, is_log:
     if pairs:
         effects += pairs.values()
         fitted.sweep([*terms, *pairs.values()], _SWEEPS // 2)
+    values = np.concatenate([term.values for term in effects])
+    centres = np.concatenate([term.centres for term in effects])
     return Prior(
-        fitted.intercept,
-        np.concatenate([field.values for field in effects]),
-        np.concatenate([field.centres for field in effects]),
-        [field.spread for field in effects],
-        tuple(pairs),
+        Additive.from_vector(fitted.intercept, values, encoder.sizes, tuple(pairs)),
+        Additive.from_vector(0.0, centres, encoder.sizes, tuple(pairs)),
+        [term.spread for term in effects],
         relevance,
         float(weight.sum()) * rows / len(table),
-        encoder.sizes,
     )
 
 

@@ -10,7 +10,7 @@ from defcvr.cohorts.clicks import RowModel
 from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import FIRST, Categorical, Encoder
 from defcvr.data.table import Table
-from defcvr.methods.auto.correction import Correction
+from defcvr.estimators.auto.correction import Correction
 from defcvr.serving.predictor import Predictor
 
 _NOTED = 0.03

@@ -1,0 +1,90 @@
+"""The contract of an estimator: what it is given, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from defcvr.backbones import as_backbone
+from defcvr.config.recipe import Recipe
+from defcvr.config.trainer import TrainerConfig
+from defcvr.config.trial import Trial
+from defcvr.data.dataset import Dataset
+from defcvr.delays import Delay
+from defcvr.errors import DefcvrError
+from defcvr.serving.predictor import Predictor
+from defcvr.stacking import Setup
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """What the trials of one fit share.
+
+    Attributes:
+        seed: Draws the batches.
+        checkpoints: A folder of this data's own, from which an interrupted fit continues.
+        loggers: Lightning loggers: one for each trial, one for the best of all, or none.
+    """
+
+    trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    seed: int = 0
+    checkpoints: Path | None = None
+    loggers: Sequence[Any] = ()
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One trial's outcome.
+
+    Attributes:
+        trial: Its settings, with the defaults filled in.
+        outcome: The model, or why there is none.
+        facts: Its validation score and what its parts reported, for `metrics.json`.
+        curves: Its losses and learning rate, by epoch.
+        notes: Sentences for the user on what the method decided.
+    """
+
+    trial: Trial
+    outcome: Predictor | str
+    facts: dict[str, float] = field(default_factory=dict)
+    curves: list[dict[str, float]] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def failed(self) -> bool:
+        return isinstance(self.outcome, str)
+
+    @property
+    def model(self) -> Predictor:
+        if isinstance(self.outcome, str):
+            raise DefcvrError(self.outcome)
+        return self.outcome
+
+    @property
+    def score(self) -> float:
+        """The validation log loss."""
+        return self.facts.get("val/log_loss", float("inf"))
+
+
+class Estimator(ABC):
+    """Fits predictors. A subclass takes the recipe, then its settings (`method.*`) by keyword."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+
+    @abstractmethod
+    def fit(self, data: Dataset, trials: Sequence[Trial], context: FitContext) -> list[Fit]:
+        """One result per trial, in order. It must not read `data.test`.
+
+        Raises:
+            NotApplicableError: If the data lacks something that the method needs.
+        """
+
+
+def untrained_delay(recipe: Recipe, data: Dataset) -> Delay:
+    """The recipe's delay correction, which says what rows and labels to learn from."""
+    setup = Setup(
+        data.encoder, data.curve, [Trial()], as_backbone(recipe.backbone), shapes_only=True
+    )
+    return recipe.delay.build(Delay, setup)

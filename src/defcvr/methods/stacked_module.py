@@ -1,0 +1,154 @@
+"""What Lightning needs of a module whose every result is one number per trial."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor
+
+from defcvr.backbones import Backbone
+from defcvr.config.recipe import Recipe
+from defcvr.errors import DefcvrError
+from defcvr.methods.datamodule import CVRDataModule
+from defcvr.metrics.metric import CVRMetrics
+from defcvr.stacking import Batch, Embedding, Setup, StackedAdam
+
+
+class StackedModule(LightningModule, ABC):
+    """The optimiser, the steps and the logging of a stack of trials.
+
+    It logs `train/loss`, `val/log_loss` and `lr` once an epoch; in a stack, those of the trial
+    that validates best. Logging every step would more than double a small model's time.
+
+    Attributes:
+        live: The trial that each position of the trial axis holds. Stopped ones are dropped.
+        train_losses, validation_scores: The latest, for each live trial.
+    """
+
+    def __init__(self, stack: Setup, recipe: Recipe) -> None:
+        super().__init__()
+        self.stack, self.recipe = stack, recipe
+        self.backbone = recipe.backbone.build(Backbone, stack)
+        self.live = list(range(len(stack.trials)))
+        self.train_losses = self.validation_scores = [math.nan] * len(self.live)
+        self._risks: list[Tensor] = []
+
+    @abstractmethod
+    def risk(self, batch: Batch, epoch: int) -> Tensor:
+        """`(trials,)`."""
+
+    @abstractmethod
+    def validation_loss(self, batch: Batch) -> Tensor:
+        """`(rows, trials)`."""
+
+    @property
+    def datamodule(self) -> CVRDataModule:
+        found = self.trainer.datamodule  # type: ignore[attr-defined]
+        if not isinstance(found, CVRDataModule):
+            raise DefcvrError("Give the Trainer a CVRDataModule, as datamodule=...")
+        return found
+
+    def configure_optimizers(self) -> Any:
+        optimiser = self._adam()
+        if self.recipe.scheduler is None:
+            return optimiser
+        kind = torch.optim.lr_scheduler.LRScheduler
+        scheduler = self.recipe.scheduler.build_stock(kind, optimizer=optimiser)
+        return [optimiser], [{"scheduler": scheduler, "monitor": "val/log_loss"}]
+
+    def _adam(self) -> StackedAdam:
+        stack, lr = self.stack, self.stack.per_trial("lr")
+        if not stack.stock_decays:
+            return StackedAdam(stack.decays, lr)
+        optimiser = StackedAdam(stack.stock_decays, lr[0])
+        if any(parameter in stack.stock_decays for parameter in self.backbone.parameters()):
+            # At a deep network's rate, the intercept and the delay model would hardly move.
+            usual, _ = Backbone.usual(len(self.datamodule.table), stack.encoder.sizes)
+            lr = lr.clamp(min=usual)
+        if stack.decays:
+            optimiser.add_parameters(stack.decays, lr)
+        return optimiser
+
+    def on_train_start(self) -> None:
+        # DDP, clipping and torch's own optimisers take dense gradients only.
+        dense = self.trainer.world_size > 1 or self.trainer.gradient_clip_val
+        may_be_sparse = self.stacked_adam and self.dtype == torch.float32 and not dense
+        for layer in self.modules():
+            if isinstance(layer, Embedding):
+                layer.expect_batches_of(self.datamodule.batch_rows if may_be_sparse else math.inf)
+
+    def keep_trials(self, places: list[int]) -> None:
+        """Drops all but these positions of the trial axis."""
+        assert self.stacked_adam is not None
+        self.stacked_adam.keep(torch.tensor(places))
+        self.live = [self.live[place] for place in places]
+
+    @property
+    def stacked_adam(self) -> StackedAdam | None:
+        """The optimiser of the running fit, unless a subclass has chosen another."""
+        optimiser = self.trainer.optimizers[0]
+        return optimiser if isinstance(optimiser, StackedAdam) else None
+
+    def forward(self, codes: Tensor) -> Tensor:
+        """The logits, `(rows, trials)`."""
+        return self.backbone(codes)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        risk = self.risk(batch, self.current_epoch)
+        self._risks.append(risk.detach())
+        return risk.sum()  # No parameter is shared between trials, so each gets its own gradient.
+
+    def on_validation_epoch_start(self) -> None:
+        self._losses: list[Tensor] = []
+        self._weights: list[Tensor] = []
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        assert batch.weight is not None
+        self._losses.append((self.validation_loss(batch) * batch.weight).sum(0).double())
+        self._weights.append(batch.weight.sum().double())
+
+    def on_validation_epoch_end(self) -> None:
+        self.validation_scores = self._agreed(sum(self._losses) / sum(self._weights))
+        best = int(np.nan_to_num(self.validation_scores, nan=np.inf).argmin())
+        self.log("val/log_loss", self.validation_scores[best], prog_bar=True, sync_dist=True)
+        self._log_training(best)
+
+    def on_train_epoch_end(self) -> None:
+        self._log_training(0)  # Unless a validation has just done it.
+
+    def _log_training(self, place: int) -> None:
+        if self._risks:
+            self.train_losses = self._agreed(torch.stack(self._risks).mean(0))
+            self._risks.clear()
+            self.log("train/loss", self.train_losses[place], prog_bar=True, sync_dist=True)
+            if optimiser := self.stacked_adam:
+                self.log("lr", optimiser.rates[place], sync_dist=True)
+
+    def _agreed(self, values: Any) -> list[float]:
+        """The mean over processes, so that all of them come to the same decisions."""
+        return self.trainer.strategy.reduce(values, reduce_op="mean").tolist()
+
+    def predict_step(self, batch: dict[str, Tensor], batch_idx: int) -> Tensor:
+        return self(batch["codes"])[:, 0].double().sigmoid()
+
+    def on_test_epoch_start(self) -> None:
+        test = self.datamodule.data.test
+        assert test is not None
+        self.test_metrics = CVRMetrics(top_k=test.top_k, sync=False)
+
+    def test_step(self, batch: dict[str, Tensor], batch_idx: int) -> None:
+        cvr = self.predict_step(batch, batch_idx)
+        self.test_metrics.update(cvr, batch["label"], batch.get("weight"), batch.get("user"))
+
+    def on_test_epoch_end(self) -> None:
+        scores = self.test_metrics.compute()
+        self.log_dict({f"test/{name}": value.item() for name, value in scores.items()})
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
+        # The stock transfer deep-copies a dataclass even when there is nowhere to move it.
+        if device.type == "cpu":
+            return batch
+        return super().transfer_batch_to_device(batch, device, index)
