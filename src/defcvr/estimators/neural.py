@@ -25,7 +25,7 @@ from defcvr.methods.trainer import run_trainer
 from defcvr.stacking import floats_per_row
 from defcvr.system.files import fingerprint
 from defcvr.system.memory import available_memory, require_memory
-from defcvr.system.progress import progress
+from defcvr.system.progress import is_shown, progress
 
 _STACK_BYTES = 1.5e9
 """A larger stack is no faster per trial, and several may be training side by side."""
@@ -91,6 +91,8 @@ def _fit_stack(
         data, seed=context.seed, batch_size=config.batch_size, epoch_rows=config.epoch_rows
     )
     method.prepare_for(datamodule)
+    has_readers = recipe.callbacks or recipe.scheduler or config.lightning
+    method.logs_metrics = bool(has_readers) or len(loggers) == 1
 
     stopping = TrialStopping(config, len(trials))
     best = BestWeights(stopping)
@@ -109,7 +111,8 @@ def _fit_stack(
         callbacks.append(points)
         resume_from = points.latest()
     with progress(f"Training {recipe.name}", datamodule.steps) as advance:
-        callbacks.append(EpochProgress(stopping, advance))
+        if is_shown():  # Even an idle callback adds 2% to a small step.
+            callbacks.append(EpochProgress(stopping, advance))
         logger = loggers[0] if len(loggers) == 1 else None
         run_trainer(method, datamodule, config, callbacks, logger, resume_from)
 
@@ -120,7 +123,7 @@ def _fit_stack(
         facts = method.delay.facts | method.selection.facts
         facts["train/epochs"] = history.curves[-1]["epoch"] + 1
         facts |= {"train/best_epoch": history.best_epoch, "val/log_loss": history.score}
-        predictor = method.predictor(best.weights[number])
+        predictor = method.predictor(best.weights, number)
         return Fit(trial, predictor, facts, history.curves, _unused_columns(method, data))
 
     return [result(number, history) for number, history in enumerate(stopping.histories)]

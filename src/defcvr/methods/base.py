@@ -226,26 +226,19 @@ class Method(StackedModule):
             weights["delay"] = state_of(self.delay)
         return weights
 
-    def weights_at(self, place: int) -> Weights:
-        """A copy of the served weights of the trial at this position of the trial axis."""
-
-        def copy(values: Tensor) -> Tensor:
-            own = values[..., place : place + 1] if values in self.stack.decays else values
-            kind = torch.float32 if values.is_floating_point() else values.dtype
-            return own.detach().to("cpu", kind, copy=True, memory_format=torch.contiguous_format)
-
-        served = self.served_weights().items()
-        return {
-            part: {name: copy(values) for name, values in state.items()} for part, state in served
-        }
-
-    def predictor(self, weights: Weights | None = None) -> Predictor:
-        """The model with its present weights, or with ones from `weights_at`."""
-        weights = weights or self.weights_at(0)
+    def predictor(self, weights: Weights | None = None, trial: int = 0) -> Predictor:
+        """The model of one trial, with its present weights or with a copy of earlier ones."""
+        served = self.served_weights()
+        weights = weights or served
         stack, recipe = self.stack, self.recipe
 
         def network(kind: Any, part: str, **own: Any) -> Any:
-            arrays = {name: values.numpy() for name, values in weights[part].items()}
+            arrays = {}
+            for name, values in weights[part].items():
+                has_trial_axis = served[part][name] in stack.decays
+                arrays[name] = _as_array(
+                    values[..., trial : trial + 1] if has_trial_axis else values
+                )
             own |= {
                 "seed": stack.trials[0].seed,
                 "is_stackable": stack.is_stackable(getattr(self, part)),
@@ -259,3 +252,9 @@ class Method(StackedModule):
     def save(self, folder: str | Path) -> None:
         """Writes the folder that `defcvr.load` and `defcvr predict` read."""
         storage.save(self.predictor(), folder)
+
+
+def _as_array(values: Tensor) -> np.ndarray:
+    """A copy, in single precision whatever the Trainer's was."""
+    values = values.detach().cpu()
+    return (values.float() if values.is_floating_point() else values).numpy().copy()

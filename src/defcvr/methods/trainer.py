@@ -4,7 +4,7 @@ import logging
 import signal
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.profilers import PassThroughProfiler
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
@@ -67,6 +68,7 @@ def _trainer(config: TrainerConfig, callbacks: list[Callback], logger: Logger | 
         "max_epochs": config.max_epochs,
         "strategy": DDPStrategy(find_unused_parameters=True) if config.distributed else "auto",
         "plugins": [AtomicCheckpointIO(), *environment],
+        "profiler": _NoProfiler(),
         "default_root_dir": logger and logger.save_dir,
         "enable_checkpointing": any(isinstance(each, ModelCheckpoint) for each in callbacks),
         "enable_progress_bar": False,
@@ -78,6 +80,15 @@ def _trainer(config: TrainerConfig, callbacks: list[Callback], logger: Logger | 
         return Trainer(callbacks=callbacks, logger=logger or False, **usual | config.lightning)
     except (ValueError, TypeError) as error:
         raise MisconfigurationException(error) from error
+
+
+class _NoProfiler(PassThroughProfiler):
+    """The stock one builds a context around every hook of every callback: 8% of a small step."""
+
+    _nothing = nullcontext()
+
+    def profile(self, action_name: str) -> Any:
+        return self._nothing
 
 
 class _CallersSignals(Callback):

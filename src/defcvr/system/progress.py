@@ -24,10 +24,14 @@ def enable(enabled: bool = True) -> None:
     _enabled = enabled
 
 
+def is_shown() -> bool:
+    return _enabled and _console.is_terminal
+
+
 @contextmanager
 def progress(title: str, total: float | None = None) -> Iterator[Callable[..., None]]:
     """Shows a bar while the block runs, and yields `advance(amount=1, title=None)`."""
-    if not (_enabled and _console.is_terminal):
+    if not is_shown():
         yield lambda amount=1, title=None: None
         return
     task = _bars.add_task(title, total=total)

@@ -82,8 +82,7 @@ class TrialStopping(Callback):
         self.latest = {}
         if trainer.sanity_checking:
             return
-        epoch, optimiser = trainer.current_epoch, method.stacked_adam
-        rates = optimiser.rates if optimiser else [trainer.optimizers[0].param_groups[0]["lr"]]
+        epoch, rates = trainer.current_epoch, method.learning_rates()
         least = max(method.warm_up + 1, method.datamodule.epochs_per_pass, trainer.min_epochs or 0)
         for place, trial in enumerate(method.live):
             if not (history := self.histories[trial]).done:
@@ -91,7 +90,7 @@ class TrialStopping(Callback):
                     "epoch": epoch,
                     "train/loss": method.train_losses[place],
                     "val/log_loss": method.validation_scores[place],
-                    "lr": rates[place if optimiser else 0],
+                    "lr": rates[place],
                 }
                 history.record(row, self.config, trainer.num_training_batches, epoch + 1 >= least)
                 self.latest[trial] = place
@@ -126,20 +125,24 @@ class HalveOnPlateau(Callback):
 
 
 class BestWeights(Callback):
-    """Keeps a copy of each trial's weights from its best validation."""
+    """Keeps each trial's served weights from its best validation, along a whole trial axis."""
 
     def __init__(self, stopping: TrialStopping) -> None:
         self.stopping = stopping
-        self.weights: dict[int, Weights] = {}
+        self.weights: Weights = {}
 
     def on_validation_end(self, trainer: Trainer, method: Method) -> None:  # type: ignore[override]
-        best = {
-            t: place
-            for t, place in self.stopping.latest.items()
-            if self.stopping.histories[t].is_best
-        }
-        for trial, place in best.items():
-            self.weights[trial] = method.weights_at(place)
+        latest, histories = self.stopping.latest, self.stopping.histories
+        if not (trials := [trial for trial in latest if histories[trial].is_best]):
+            return
+        places = [latest[trial] for trial in trials]
+        for part, state in method.served_weights().items():
+            kept = self.weights.setdefault(part, {})
+            for name, values in state.items():
+                if name not in kept or len(trials) == len(histories):
+                    kept[name] = values.detach().to("cpu", copy=True)
+                else:
+                    kept[name][..., trials] = values.detach()[..., places].cpu()
 
     def state_dict(self) -> dict[str, Any]:
         return {"weights": self.weights}
