@@ -12,7 +12,7 @@ from defcvr.data.dataset import Source
 from defcvr.data.ratings import Injection, SyntheticSource
 from defcvr.errors import DefcvrError
 from defcvr.experiments.evaluation import fit_one
-from defcvr.reports.significance import mean_and_error
+from defcvr.reports.tables import Estimate
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Verdict:
         return abs(self.ratio - 1) <= self.tolerance
 
     def __str__(self) -> str:
-        error = f" ± {mean_and_error(self.ratios)[1]:.3f}" if len(self.ratios) > 1 else ""
+        error = f" ± {Estimate.mean_of(self.ratios).error:.3f}" if len(self.ratios) > 1 else ""
         verdict = "unbiased to within" if self.unbiased else "biased by more than"
         return (
             f"{self.method} is {verdict} {100 * self.tolerance:g}%: it predicts "

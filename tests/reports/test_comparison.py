@@ -1,13 +1,18 @@
+import math
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
+import polars as pl
 import pytest
 from scipy import stats
 
 from defcvr.errors import DefcvrError
-from defcvr.reports import study_tables
+from defcvr.reports import significance, study_tables
 from defcvr.reports.comparison import Comparison
+from defcvr.reports.metric_names import cost
 from defcvr.reports.records import Study
-from defcvr.reports.scores import cost
-from defcvr.reports.significance import holm
+from defcvr.reports.trials import best_trials
 
 LEVELS = {"oracle": 0.9, "weak": 0.6, "strong": 0.7, "win": 0.72, "tie": 0.7, "lose": 0.68}
 
@@ -29,8 +34,13 @@ def records(scores, trial):
 
 
 def outcomes(records, study=None, metric="test/auc"):
-    [found] = Comparison(records, study or Study()).outcomes.values()
-    return found[metric]
+    found = Comparison(records, study or Study()).outcomes.filter(metric=metric)
+    return {row["method"]: SimpleNamespace(**row) for row in found.to_dicts()}
+
+
+def holm(p_values):
+    table = pl.DataFrame({"p": p_values}).with_row_index().sort("p")
+    return table.with_columns(significance.holm(pl.col("p"))).sort("index")["p"].to_list()
 
 
 def test_holm_on_a_worked_example():
@@ -43,17 +53,17 @@ def test_statistics_agree_with_scipy(records, scores):
     shuffled = [records[at] for at in np.random.default_rng(1).permutation(len(records))]
     found = outcomes(shuffled, Study(ours=ours))
     expected = [stats.ttest_rel(scores[method], scores["strong"]).pvalue for method in ours]
-    assert [found[method].contrast.p_value for method in ours] == pytest.approx(expected)
-    assert [found[method].contrast.adjusted for method in ours] == pytest.approx(holm(expected))
+    assert [found[method].p for method in ours] == pytest.approx(expected)
+    assert [found[method].p_holm for method in ours] == pytest.approx(holm(expected))
     assert found["win"].mean == pytest.approx(scores["win"].mean())
     assert found["win"].error == pytest.approx(stats.sem(scores["win"]))
 
 
 def test_pairs_are_matched_by_seed_when_one_is_missing(records, scores):
     records = [r for r in records if (r.method, r.seed) != ("strong", 0)]
-    contrast = outcomes(records, Study(ours=["win", "tie", "lose"]))["win"].contrast
+    contrast = outcomes(records, Study(ours=["win", "tie", "lose"]))["win"]
     expected = stats.ttest_rel(scores["win"][1:], scores["strong"][1:]).pvalue
-    assert (contrast.seeds, contrast.p_value) == (7, pytest.approx(expected))
+    assert (contrast.seeds, contrast.p) == (7, pytest.approx(expected))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +84,7 @@ def test_wins_and_losses_are_marked_and_references_stand_apart(records, ours, ma
 def test_nothing_is_significant_without_variation_over_seeds(trial, seeds):
     levels = {"a": 0.6, "b": 0.7}
     records = [trial(m, seed, auc=auc) for m, auc in levels.items() for seed in range(seeds)]
-    assert outcomes(records)["a"].contrast is None
+    assert outcomes(records)["a"].p is None
 
 
 @pytest.mark.parametrize(
@@ -108,6 +118,20 @@ def test_a_tie_goes_to_the_trial_with_test_scores(trial):
     assert outcomes([trial(lr=1), trial(auc=0.7, lr=2)])["mf"].mean == 0.7
 
 
+def test_one_choice_serves_a_seed_and_a_sweep(trial):
+    first = [trial(seed=0, val=val, lr=lr) for lr, val in [(1, 0.4), (2, 0.5), (3, math.nan)]]
+    second = [trial(seed=1, val=val, lr=lr) for lr, val in [(1, 0.9), (2, 0.5), (3, 0.1)]]
+    assert best_trials(first, "val/log_loss") == [first[0]]
+    assert best_trials(first + second, "val/log_loss") == [first[1], second[1]]
+    assert best_trials(first[2:], "val/log_loss") == []
+
+
+def test_tests_are_corrected_within_each_condition(records):
+    apart = [replace(record, condition={"k": k}) for k in (1, 2) for record in records]
+    alone = Comparison(records, Study()).outcomes["p_holm"].to_list()
+    assert Comparison(apart, Study()).outcomes["p_holm"].to_list() == pytest.approx(alone * 2)
+
+
 def test_protocols_are_not_mixed(trial):
     protocols = [{"name": "coat", "k": 10, "window": 3}, {"name": "yahoo", "k": 10}]
     with pytest.raises(DefcvrError, match=r"in name \(coat, yahoo\); window \(3, null\)\."):
@@ -116,10 +140,10 @@ def test_protocols_are_not_mixed(trial):
 
 def test_failed_and_missing_jobs_are_reported(trial):
     records = [trial("a", seed, auc=0.6, lr=lr) for seed in (0, 1) for lr in (1, 2)]
-    assert Comparison(records, Study()).warnings == []
+    assert Comparison(records, Study()).warnings() == []
     records += [trial("b", 0, auc=0.6), trial("b", 1, fields={"error": "Diverged."})]
     study = Study(methods=["a", "b", "c", "d"], skipped={"d": "No clicks."}, seeds=[0, 1, 2])
-    assert Comparison(records, study).warnings == [
+    assert Comparison(records, study).warnings() == [
         "1 of 6 jobs failed. The first (method=b, seed=1): Diverged.",
         "3 of 9 jobs are missing. Run the sweep again in its folder to add them.",
         "No results for c.",
@@ -143,7 +167,7 @@ def test_a_method_without_the_condition_stands_under_all_its_values(trial):
     assert table.columns == ["Method", "2", "14"]
     assert table.cells() == [["fsiw", "0.1000", "0.7000"], ["plain", "0.5000", "0.5000"]]
     assert len(study_tables.results_table(comparison).rows) == 3
-    assert comparison.warnings == []
+    assert comparison.warnings() == []
 
 
 def test_edge_choices_are_counted(trial):

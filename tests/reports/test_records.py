@@ -69,7 +69,7 @@ def test_imports_stay_light():
 import sys
 from defcvr.reports import dashboard, records, summary, tracking
 summary.summarise_sweep([records.Record("mf", 0, {}, {}, {"val/log_loss": 0.5})])
-assert not {"matplotlib", "scipy", "wandb"} & set(sys.modules)
+assert not {"matplotlib", "polars", "scipy", "wandb"} & set(sys.modules)
 import defcvr.reports.report
 assert not {"matplotlib.pyplot", "scipy.stats", "torch", "hydra", "pandas"} & set(sys.modules)
 """

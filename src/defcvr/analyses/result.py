@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import ClassVar
 
-import pyarrow as pa
-
 from defcvr.reports.page import Page
 from defcvr.reports.tables import ReportTable
 from defcvr.system.files import write_json, write_text
@@ -51,11 +49,10 @@ class AnalysisResult(ABC):
         with replacing(folder, self.command, self.inputs) as staged:
             self.page().write(staged / PAGE)
             for name, attribute in self.files.items():
-                write = write_json if name.endswith(".json") else _write_csv
-                write(staged / name, getattr(self, attribute))
+                content = getattr(self, attribute)
+                if name.endswith(".json"):
+                    write_json(staged / name, content)
+                else:
+                    table = ReportTable.from_dicts(content.to_pylist(), content.column_names)
+                    write_text(staged / name, table.csv())
         return Path(folder).expanduser() / PAGE
-
-
-def _write_csv(path: Path, table: pa.Table) -> None:
-    rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
-    write_text(path, ReportTable(table.column_names, rows).csv())

@@ -20,7 +20,7 @@ from defcvr.metrics import scores
 from defcvr.metrics.metric import CVRMetrics
 from defcvr.metrics.ranking import Ranking
 from defcvr.reports.records import Record
-from defcvr.reports.scores import cost
+from defcvr.reports.trials import best_trials
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,8 @@ def fit_and_score(
     results = [ScoredFit(one, _validated(experiment, data, one, with_auc)) for one in fits]
     to_test = [result for result in results if not result.fit.failed]
     if select:
-        to_test = [result for result in to_test if select in result.record.metrics]
-        to_test = sorted(to_test, key=lambda r: cost(select, r.record.metrics[select]))[:1]
+        best = best_trials([result.record for result in to_test], select)
+        to_test = [result for result in to_test if result.record in best][:1]
     return (
         _tested(experiment, data, data.test, result)
         if data.test is not None and any(result is each for each in to_test)

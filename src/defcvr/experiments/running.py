@@ -1,7 +1,5 @@
 """Training a stack and writing its folders. A folder counts as finished once it has its records."""
 
-import csv
-import io
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
@@ -25,6 +23,7 @@ from defcvr.experiments.inputs import inputs_of
 from defcvr.experiments.jobs import JOB_FILE, PREDICTIONS_FILE, Job, Search, starts_as_main
 from defcvr.experiments.loggers import JobLog, callbacks_logger, open_log
 from defcvr.reports.records import RECORDS_FILE, Record, write_records
+from defcvr.reports.tables import ReportTable
 from defcvr.serving import storage
 from defcvr.system.files import fingerprint, write_json, write_text
 from defcvr.system.folders import OutputFolder
@@ -114,7 +113,7 @@ def _write_job(
         for name, content in job.files.items():
             write_text(staged / name, content if isinstance(content, str) else _yaml(content))
         if fit.curves:
-            _write_curves(staged / "metrics.csv", fit.curves)
+            write_text(staged / "metrics.csv", ReportTable.from_dicts(fit.curves).csv())
         if not fit.failed:
             storage.save(fit.model, staged / "model")
             write_json(staged / "metrics.json", record.metrics)
@@ -136,14 +135,6 @@ def _write_job(
 
 def _yaml(content: Any) -> str:
     return yaml.dump(content, Dumper=_YAML, sort_keys=False)
-
-
-def _write_curves(path: Path, curves: list[dict[str, float]]) -> None:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, curves[0], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(curves)
-    write_text(path, text.getvalue())
 
 
 def _write_predictions(folder: Path, test: Holdout, cvr: Floats) -> None:

@@ -1,74 +1,48 @@
-"""The numbers behind a report: each seed's chosen trial, the scores, and the tests among them."""
+"""The numbers behind a report: each seed's chosen trial, the scores, and what is missing."""
 
 import fnmatch
-from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any
 
+import polars as pl
+
 from defcvr.errors import DefcvrError
+from defcvr.reports.metric_names import cost, metric_label, shown_metrics
 from defcvr.reports.records import Record, Study
-from defcvr.reports.scores import cost, metric_label, shown_metrics
-from defcvr.reports.significance import holm, mean_and_error, paired_p_value
+from defcvr.reports.significance import compare_methods
+from defcvr.reports.tables import is_number, keys_of
 from defcvr.reports.trials import (
-    Frozen,
-    choose,
+    best_trials,
     describe,
     failure,
     failures_sentence,
     frozen,
-    group,
-    is_number,
+    group_by,
     score,
     setting_text,
     varied,
 )
 
-LEVEL = 0.05
+_KEY = pl.Schema({"condition": int, "metric": str, "method": str})
+_SCORES = pl.Schema(_KEY | {"seed": pl.Int128, "value": float, "cost": float})
 _LISTED = 4
-
-
-@dataclass(frozen=True)
-class Contrast:
-    """A paired test of one method against the best baseline.
-
-    Attributes:
-        difference: The method's mean score less the baseline's, over the seeds that both have.
-    """
-
-    baseline: str
-    seeds: int
-    difference: float
-    better: bool
-    p_value: float
-    adjusted: float
-
-    @property
-    def significant(self) -> bool:
-        return self.adjusted < LEVEL
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One method's mean score on one metric under one condition."""
-
-    mean: float
-    error: float | None
-    best: bool
-    contrast: Contrast | None
+"""How many items a warning names."""
 
 
 class Comparison:
     """Methods compared under one protocol.
 
     Attributes:
+        searches: The trials of each method, condition and seed, with the one that validation chose.
+        chosen: Those choices, in the order of the report.
         methods: Those with results, in the study's order, references last.
-        chosen: The trial that validation chose for each method, condition and seed.
+        keys: What the conditions vary.
         conditions: A method without one of their keys stands under all values of that key.
-        units: All trials, by method, condition and seed.
-        trials: The chosen trials, by condition and method.
-        outcomes: By condition, metric and method.
-        warnings: What is missing or failed.
+        scores: A row per `condition` (its place in `conditions`), `metric`, `method` and `seed`,
+            with the `value` and its `cost`, for which lower is better.
+        outcomes: A row per condition, metric and method, in that order; see `compare_methods`.
+            Its figures are null where a method has no score.
     """
 
     def __init__(self, records: Sequence[Record], study: Study) -> None:
@@ -76,38 +50,36 @@ class Comparison:
         self.records = [record for record in records if record.method not in study.skipped]
         usable = [record for record in self.records if failure(record, study.select) is None]
         _check_protocol(usable)
-        self.units = group(self.records, lambda r: (r.method, frozen(r.condition), r.seed))
-        picks = {unit: choose(trials, study.select) for unit, trials in self.units.items()}
-        chosen = [trial for trial in picks.values() if trial is not None]
+        searches = group_by(self.records, lambda r: (r.method, frozen(r.condition), r.seed))
+        self.searches = [(each, best_trials(each, study.select)) for each in searches.values()]
+        chosen = [trial for _, best in self.searches for trial in best]
         if not chosen:
             reason = f"No job has a {study.select} to choose settings by; keep validation rows."
             reason = reason if usable else failures_sentence(records, study.select)
             raise DefcvrError(f"There is nothing to report. {reason}")
 
         self.protocol = chosen[0].protocol
-        present = dict.fromkeys(trial.method for trial in chosen)
-        ordered = [
-            method for method in dict.fromkeys([*study.methods, *present]) if method in present
-        ]
+        present = [trial.method for trial in chosen]
+        ordered = [method for method in keys_of([study.methods, present]) if method in present]
         self.methods = sorted(ordered, key=lambda method: method in study.references)
-        self.keys = list(dict.fromkeys(key for trial in chosen for key in trial.condition))
-        self._levels = varied(trial.condition for trial in chosen)
-        self.chosen = sorted(
-            chosen, key=lambda t: (self.methods.index(t.method), self._place(t.condition), t.seed)
-        )
         self.seeds = sorted({*study.seeds, *(record.seed for record in self.records)})
-        measured = {name for trial in chosen for name in trial.metrics}
+        measured = keys_of(trial.metrics for trial in chosen)
         self.metrics = shown_metrics(measured, study.metrics) or [study.select]
 
+        self.keys = keys_of(trial.condition for trial in chosen)
+        self._levels = varied([trial.condition for trial in chosen])
         distinct = dict.fromkeys(frozen(trial.condition) for trial in chosen)
-        full = [one for one in distinct if not any(one < other for other in distinct)]
-        self.conditions = sorted(full, key=lambda condition: self._place(dict(condition)))
-        self.trials = {condition: self._under(condition) for condition in self.conditions}
-        self.outcomes = {
-            condition: {metric: self._outcomes(trials, metric) for metric in self.metrics}
-            for condition, trials in self.trials.items()
-        }
-        self.warnings = self._warnings(picks)
+        complete = [dict(one) for one in distinct if not any(one < other for other in distinct)]
+        self.conditions = sorted(complete, key=self._order)
+        self.chosen = sorted(
+            chosen, key=lambda t: (self.methods.index(t.method), self._order(t.condition), t.seed)
+        )
+
+        self.scores = self._scores()
+        cells = product(range(len(self.conditions)), self.metrics, self.methods)
+        self.outcomes = pl.DataFrame(list(cells), _KEY, orient="row").join(
+            compare_methods(self.scores, study), _KEY.names(), "left", maintain_order="left"
+        )
 
     def label(self, name: str) -> str:
         """The display name of a method or a condition's key."""
@@ -119,90 +91,74 @@ class Comparison:
     def value_label(self, value: Any) -> str:
         return self.label(setting_text(value))
 
-    def condition_label(self, condition: Frozen, keys: Sequence[str] | None = None) -> str:
-        values = dict(condition)
-        return ", ".join(
-            f"{self.label(key)}: {self.value_label(values[key])}"
-            for key in (self.keys if keys is None else keys)
-            if key in values
-        )
+    def condition_label(self, condition: Mapping[str, Any]) -> str:
+        keys = [key for key in self.keys if key in condition]
+        return ", ".join(f"{self.label(key)}: {self.value_label(condition[key])}" for key in keys)
 
-    def _under(self, condition: Frozen) -> dict[str, list[Record]]:
-        trials = (trial for trial in self.chosen if frozen(trial.condition) <= condition)
-        return group(trials, lambda trial: trial.method)
+    def chosen_under(self, condition: Mapping[str, Any]) -> list[Record]:
+        whole = frozen(condition)
+        return [trial for trial in self.chosen if frozen(trial.condition) <= whole]
 
-    def _place(self, condition: dict[str, Any]) -> list[tuple[int, float]]:
-        """Sorts numbers by size, and other values as they were first seen."""
+    def _order(self, condition: Mapping[str, Any]) -> list[tuple[int, float]]:
+        """Sorts numbers by size, and after them other values as they were first seen."""
         values = dict(frozen(condition))
         return [
             (0, values[key]) if is_number(values.get(key)) else (1, levels.index(values.get(key)))
             for key, levels in self._levels.items()
         ]
 
-    def _outcomes(self, trials: dict[str, list[Record]], metric: str) -> dict[str, Outcome]:
-        scores = {
-            method: {t.seed: value for t in same if (value := score(t, metric)) is not None}
-            for method, same in trials.items()
-        }
-        scores = {method: values for method, values in scores.items() if values}
-        costs = {
-            method: fmean(cost(metric, value) for value in values.values())
-            for method, values in scores.items()
-            if method not in self.study.references
-        }
-        baselines = [method for method in costs if method not in self.study.ours]
-        contrasts = {}
-        if baselines:
-            baseline = min(baselines, key=costs.__getitem__)
-            tested = [method for method in self.study.ours or costs if method in costs]
-            contrasts = _contrasts(scores, metric, tested, baseline)
-        lowest = min(costs.values()) if len(costs) > 1 else None
-        return {
-            method: Outcome(
-                *mean_and_error(values.values()),
-                best=method in costs and costs[method] == lowest,
-                contrast=contrasts.get(method),
-            )
-            for method, values in scores.items()
-        }
+    def _scores(self) -> pl.DataFrame:
+        rows = []
+        for place, condition in enumerate(self.conditions):
+            for trial, metric in product(self.chosen_under(condition), self.metrics):
+                if (value := score(trial, metric)) is not None:
+                    rows.append(
+                        (place, metric, trial.method, trial.seed, value, cost(metric, value))
+                    )
+        return pl.DataFrame(rows, _SCORES, orient="row")
 
-    def _warnings(self, picks: dict[tuple[str, Frozen, int], Record | None]) -> list[str]:
+    def warnings(self) -> list[str]:
+        """What failed or is missing."""
         study = self.study
-        warnings = [failures_sentence(self.records, study.select)]
-        planned = 0
-        for trials in group(self.records, lambda r: (r.method, frozen(r.condition))).values():
-            planned += len({frozen(trial.settings) for trial in trials}) * len(self.seeds)
-        done = {(r.method, frozen(r.condition), r.seed, frozen(r.settings)) for r in self.records}
-        if (planned := study.trials or planned) > len(done):
-            warnings.append(
-                f"{planned - len(done):,} of {planned:,} jobs are missing. "
-                "Run the sweep again in its folder to add them."
-            )
-
-        expected = dict.fromkeys([*study.methods, *(record.method for record in self.records)])
+        expected = keys_of([study.methods, (record.method for record in self.records)])
         absent = [m for m in expected if m not in self.methods and m not in study.skipped]
-        warnings.append(_listing("No results for", absent))
-        gaps = []
-        for condition, trials_of in self.trials.items():
-            where = f" at {describe(dict(condition), self.keys)}" if condition else ""
-            for method in self.methods:
-                have = {t.seed for t in trials_of.get(method, []) if self._is_scored(t)}
-                if lacking := [str(seed) for seed in self.seeds if seed not in have]:
-                    seeds = "seeds " if len(lacking) > 1 else "seed "
-                    gaps.append(f"{method}{where} ({seeds}{', '.join(lacking)})")
-        warnings.append(_listing("Means leave out seeds that have no result:", gaps))
-        unchosen = dict.fromkeys(
-            unit[0]
-            for unit, trials in self.units.items()
-            if picks[unit] is None and any(failure(t, study.select) is None for t in trials)
+        undecided = dict.fromkeys(
+            trials[0].method
+            for trials, best in self.searches
+            if not best and any(failure(trial, study.select) is None for trial in trials)
         )
-        warnings.append(_listing(f"No {study.select} to choose settings by:", list(unchosen)))
-        unmatched = [name for name in study.metrics if not fnmatch.filter(self.metrics, name)]
-        warnings.append(_listing("study.metrics names what was not measured:", unmatched))
-        return [warning for warning in warnings if warning]
+        unmeasured = [name for name in study.metrics if not fnmatch.filter(self.metrics, name)]
+        warnings = [
+            failures_sentence(self.records, study.select),
+            self._missing_jobs(),
+            _listing("No results for", absent),
+            _listing("Means leave out seeds that have no result:", self._missing_seeds()),
+            _listing(f"No {study.select} to choose settings by:", list(undecided)),
+            _listing("study.metrics names what was not measured:", unmeasured),
+        ]
+        return list(filter(None, warnings))
 
-    def _is_scored(self, trial: Record) -> bool:
-        return any(score(trial, metric) is not None for metric in self.metrics)
+    def _missing_jobs(self) -> str:
+        """A sweep stores no plan, so each of its settings is expected on every seed."""
+        grid = group_by(self.records, lambda r: (r.method, frozen(r.condition), frozen(r.settings)))
+        planned = self.study.trials or len(grid) * len(self.seeds)
+        done = sum(len({trial.seed for trial in trials}) for trials in grid.values())
+        if done >= planned:
+            return ""
+        return (
+            f"{planned - done:,} of {planned:,} jobs are missing. "
+            "Run the sweep again in its folder to add them."
+        )
+
+    def _missing_seeds(self) -> list[str]:
+        scored = set(self.scores.select("condition", "method", "seed").rows())
+        gaps = []
+        for (place, condition), method in product(enumerate(self.conditions), self.methods):
+            if lacking := [str(s) for s in self.seeds if (place, method, s) not in scored]:
+                where = f" at {describe(condition, self.keys)}" if condition else ""
+                seeds = "seeds" if len(lacking) > 1 else "seed"
+                gaps.append(f"{method}{where} ({seeds} {', '.join(lacking)})")
+        return gaps
 
 
 def _listing(start: str, items: list[str]) -> str:
@@ -211,35 +167,12 @@ def _listing(start: str, items: list[str]) -> str:
 
 
 def _check_protocol(records: Sequence[Record]) -> None:
-    protocols = {frozen(record.protocol): record.protocol for record in records}
-    if differing := varied(protocols.values()):
-        keys = [
-            f"{key} ({', '.join(map(setting_text, values[:3]))}{', ...' * (len(values) > 3)})"
-            for key, values in differing.items()
-        ]
+    keys = []
+    for key, values in varied([record.protocol for record in records]).items():
+        more = ", ..." if len(values) > 3 else ""
+        keys.append(f"{key} ({', '.join(map(setting_text, values[:3]))}{more})")
+    if keys:
         raise DefcvrError(
             f"These jobs cannot share a table, because their protocols differ in {'; '.join(keys)}."
             " Run each protocol in its own folder, or vary the key as a condition of a study."
         )
-
-
-def _contrasts(
-    scores: dict[str, dict[int, float]], metric: str, tested: list[str], baseline: str
-) -> dict[str, Contrast]:
-    """The tests that can be made against `baseline`, corrected as one family."""
-    found = {}
-    for method in tested:
-        pairs = [
-            (value, scores[baseline][seed])
-            for seed, value in scores[method].items()
-            if seed in scores[baseline]
-        ]
-        excess = [cost(metric, ours) - cost(metric, theirs) for ours, theirs in pairs]
-        if (p_value := paired_p_value(excess)) is not None:
-            difference = fmean(ours - theirs for ours, theirs in pairs)
-            found[method] = (len(pairs), difference, fmean(excess) < 0, p_value)
-    adjusted = holm([test[-1] for test in found.values()])
-    return {
-        method: Contrast(baseline, *test, corrected)
-        for (method, test), corrected in zip(found.items(), adjusted, strict=True)
-    }

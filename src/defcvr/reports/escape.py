@@ -65,10 +65,12 @@ def _latex_char(char: str) -> str:
     return rf"{{\ifdefined\Umathcode {char}\else[U+{ord(char):04X}]\fi}}"
 
 
-def spreadsheet(text: str) -> str:
-    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
+def csv(text: str) -> str:
+    """Quoted if need be. An apostrophe goes before what a spreadsheet would run as a formula."""
     formula = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
-    return "'" + text if formula and not _NUMBER.fullmatch(text) else text
+    if formula and not _NUMBER.fullmatch(text):
+        text = "'" + text
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[,"\r\n]', text) else text
 
 
 def plot_label(text: str, width: int = 60) -> str:

@@ -9,7 +9,6 @@ import math
 import threading
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,16 +19,17 @@ from matplotlib.ticker import MaxNLocator
 
 from defcvr.data.curve import DelayCurve
 from defcvr.reports.escape import plot_label
-from defcvr.system.files import atomic
 
 INK = "#1f2933"
 GREY = "#7b8794"
 FAINT = "#e4e7eb"
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#5d3a9b")
 """Mostly Okabe and Ito's palette, which colour-blind readers can tell apart."""
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--"}
+"""Keywords for the line that marks the ideal value."""
 
 _MARKERS = "os^Dv"
-_LEGEND_ROW = 0.22
+_LEGEND_ROW_INCHES = 0.22
 _SAVING: Any = {
     "pdf.fonttype": 42,  # Many publishers refuse the default, Type 3.
     "svg.fonttype": "none",  # The browser draws the text, in any script.
@@ -69,7 +69,7 @@ def panels(
     columns = min(columns, count)
     cell = (left + size[0] + 0.15, bottom + size[1] + top)
     width = columns * cell[0]
-    strip = _LEGEND_ROW * math.ceil(len(legend) / _legend_columns(legend, width))
+    strip = _LEGEND_ROW_INCHES * math.ceil(len(legend) / _legend_columns(legend, width))
     strip += 0.1 if legend else 0
     height = math.ceil(count / columns) * cell[1] + strip
     figure = Figure((width, height), facecolor="white")
@@ -106,9 +106,9 @@ def _legend_columns(labels: Sequence[str], width: float) -> int:
 
 def add_legend(figure: Figure, handles: Mapping[str, Any]) -> None:
     """A legend above the panels, from each label to what `plot`, `bar` or the like returned."""
-    legend = figure.legend(
+    figure.legend(
         [handle[0] if isinstance(handle, list) else handle for handle in handles.values()],
-        ["label"] * len(handles),
+        [plot_label(name) for name in handles],
         loc="upper center",
         ncols=_legend_columns(list(handles), figure.get_figwidth()),
         frameon=False,
@@ -116,9 +116,6 @@ def add_legend(figure: Figure, handles: Mapping[str, Any]) -> None:
         labelcolor=INK,
         columnspacing=1.4,
     )
-    # Set afterwards, because matplotlib may drop a label that starts with an underscore.
-    for text, name in zip(legend.get_texts(), handles, strict=True):
-        text.set_text(plot_label(name))
 
 
 def render(figure: Figure, kind: str) -> bytes:
@@ -131,36 +128,22 @@ def render(figure: Figure, kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def save(figure: Figure, folder: Path, name: str) -> list[Path]:
-    """Writes `name.png` and `name.pdf`."""
-    paths = [folder / f"{name}.{kind}" for kind in ("png", "pdf")]
-    for path in paths:
-        with atomic(path) as scratch:
-            scratch.write_bytes(render(figure, path.suffix[1:]))
-    return paths
-
-
 def reliability_plot(
     curves: Mapping[str, Sequence[tuple[float, float]]], per_panel: int = 5
 ) -> Figure:
     """Actual against predicted rate, from each name's (mean predicted, mean actual) per bin."""
-    names = list(curves)
-    count = math.ceil(len(names) / per_panel)
+    count = math.ceil(len(curves) / per_panel)
     figure, all_axes = panels(count, size=(2.7, 2.7) if count > 1 else (3.6, 3.6), top=0.2)
-    points = {name: np.asarray(curves[name], float).reshape(-1, 2) for name in names}
+    points = {name: np.asarray(curve, float).reshape(-1, 2) for name, curve in curves.items()}
     highest = max(np.nanmax(values, initial=0) for values in points.values())
     limits = (0, min(1.06 * highest, 1.02) or 1)
-    for axes, group in zip(all_axes, np.array_split(np.arange(len(names)), count), strict=True):
-        axes.plot(limits, limits, color=GREY, linewidth=0.8, linestyle="--")
-        lines = [
-            axes.plot(*points[names[at]].T, **series_style(order))[0]
-            for order, at in enumerate(group)
-        ]
-        legend = axes.legend(
-            lines, ["label"] * len(lines), fontsize=8, labelcolor=INK, edgecolor="none"
-        )
-        for text, at in zip(legend.get_texts(), group, strict=True):
-            text.set_text(plot_label(names[at], 32))
+    for axes, names in zip(
+        all_axes, np.array_split(np.array([*curves], object), count), strict=True
+    ):
+        axes.plot(limits, limits, **GUIDE)
+        lines = [axes.plot(*points[name].T, **series_style(at))[0] for at, name in enumerate(names)]
+        labels = [plot_label(name, 32) for name in names]
+        axes.legend(lines, labels, fontsize=8, labelcolor=INK, edgecolor="none")
         axes.set(xlim=limits, ylim=limits)
         label(axes, x="Predicted rate", y="Actual rate")
     return figure
@@ -186,12 +169,13 @@ def delay_plot(curve: DelayCurve) -> Figure:
         second.plot(times[part] * scale, curve.arrived(times[part]), line, color=COLOURS[0])
     second.set_ylim(0, 1.03)
     label(second, "Cumulative distribution", f"Delay ({unit})", "Share of conversions arrived")
+    extrapolated = curve.follow_up < 0.999 * end
     for axes in (first, second):
         axes.set_xlim(0, edges[-1] * scale)
         axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
-        if curve.follow_up < 0.999 * end:
+        if extrapolated:
             axes.axvspan(curve.follow_up * scale, edges[-1] * scale, color=FAINT, zorder=0)
-    if curve.follow_up < 0.999 * end:
+    if extrapolated:
         second.text(
             0.98, 0.04, "extrapolated", ha="right", color=GREY, size=8.5, transform=second.transAxes
         )

@@ -1,6 +1,8 @@
 """Builds the tables, figures and page of a sweep or study from its folder."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from defcvr.errors import DefcvrError
@@ -10,6 +12,7 @@ from defcvr.reports.page import Page
 from defcvr.reports.records import RECORDS_FILE, Study, read_records, read_study
 from defcvr.reports.study_plots import Plot
 from defcvr.reports.tables import ReportTable
+from defcvr.reports.trials import group_by
 from defcvr.system.files import write_text
 from defcvr.system.folders import replacing
 
@@ -60,45 +63,53 @@ def build_report(
     comparison = Comparison(records, study)
 
     results, tests = study_tables.results_table(comparison), study_tables.tests_table(comparison)
-    tables = study_tables.score_tables(comparison)
-    extra = [study_tables.intervals_table(comparison), study_tables.published_table(comparison)]
-    # Pooled intervals are the headline of a study that has them.
-    tables = [table for table in [extra[0], *tables, extra[1]] if table.rows]
-    remarks = [*comparison.warnings, *_skipped(comparison), *filter(None, [study.credit])]
-    markdown = [table.markdown() for table in tables]
-    markdown += [escape.markdown(remark) + "\n" for remark in remarks]
+    tables = [
+        study_tables.intervals_table(comparison),  # The headline of a study that has them.
+        *study_tables.score_tables(comparison),
+        study_tables.published_table(comparison),
+    ]
+    tables = [table for table in tables if table.rows]
+    warnings = comparison.warnings()
+    caveats = [*warnings, *_skipped(comparison)]
+    remarks = [*caveats, study.credit] if study.credit else caveats
+    markdown = [table.markdown() for table in tables] + [f"{escape.markdown(r)}\n" for r in remarks]
     comments = "".join(f"% {escape.one_line(remark)}\n" for remark in remarks)
-    page, drawn = _page(comparison, tables, tests)
+    page, drawn = _page(comparison, warnings, tables, tests)
     with replacing(output, "report") as staged:
         write_text(staged / "results.csv", results.csv())
         write_text(staged / "tests.csv", tests.csv())
         write_text(staged / "table.md", "\n".join(markdown))
         write_text(staged / "table.tex", comments + "\n".join(table.latex() for table in tables))
-        saved = [plots.save(plot.figure, staged / "figures", plot.name)[0] for plot in drawn]
+        (staged / "figures").mkdir()
+        for plot, kind in product(drawn, ("png", "pdf")):
+            (staged / f"figures/{plot.name}.{kind}").write_bytes(plots.render(plot.figure, kind))
         page.write(staged / "report.html")
-    figures, path = [output / each.relative_to(staged) for each in saved], output / "report.html"
+
     printed = tables if sum(len(table.rows) for table in tables) <= _SHORT else tables[:1]
-    lines = "\n".join(map(escape.one_line, [*comparison.warnings, *_skipped(comparison)]))
-    text = "\n\n".join(filter(None, [*(table.text() for table in printed), lines]))
-    return Report(study, text, results, tables, figures, path, comparison.warnings)
+    parts = [*(table.text() for table in printed), "\n".join(map(escape.one_line, caveats))]
+    figures = [output / f"figures/{plot.name}.png" for plot in drawn]
+    text = "\n\n".join(filter(None, parts))
+    return Report(study, text, results, tables, figures, output / "report.html", warnings)
 
 
 def _skipped(comparison: Comparison) -> list[str]:
-    reasons: dict[str, list[str]] = {}
-    for method, reason in comparison.study.skipped.items():
-        reasons.setdefault(reason, []).append(comparison.label(method))
-    return [f"Skipped {', '.join(methods)}: {reason}" for reason, methods in reasons.items()]
+    skipped = comparison.study.skipped
+    return [
+        f"Skipped {', '.join(map(comparison.label, methods))}: {reason}"
+        for reason, methods in group_by(skipped, lambda method: skipped[method]).items()
+    ]
 
 
 def _page(
-    comparison: Comparison, tables: list[ReportTable], tests: ReportTable
+    comparison: Comparison, warnings: list[str], tables: list[ReportTable], tests: ReportTable
 ) -> tuple[Page, list[Plot]]:
+    """The page, and the figures on it."""
     study = comparison.study
     page = Page(study.name or "Comparison", study.description)
     drawn: list[Plot] = []
 
-    def section(heading: str, tables: list[ReportTable], figures: list[Plot]) -> None:
-        tables = [table for table in tables if table.rows]
+    def section(heading: str, tables: list[ReportTable], plotted: Iterable[Plot] = ()) -> None:
+        tables, figures = [table for table in tables if table.rows], list(plotted)
         if tables or figures:
             page.heading(heading)
         for table in tables:
@@ -107,24 +118,20 @@ def _page(
             page.figure(plot.figure, plot.caption)
         drawn.extend(figures)
 
-    for warning in comparison.warnings:
+    for warning in warnings:
         page.callout(warning, warning=True)
-    scores = list(study_plots.score_plots(comparison))
-    if len(comparison.conditions) == 1:
-        section("Results", tables, scores)
-    else:
-        pooled = 1 if study.intervals else 0
-        section("Results", tables[:pooled], scores)
-        section("Tables", tables[pooled:], [])
+    # With conditions there is a table per metric, and the figures say more at a glance.
+    leading = len(tables) if len(comparison.conditions) == 1 else 1 if study.intervals else 0
+    section("Results", tables[:leading], study_plots.score_plots(comparison))
+    section("Tables", tables[leading:])
     page.bullets([*study.notes, *_skipped(comparison)])
     if len(tests.rows) <= _SHORT:
-        section("Paired tests", [tests], [])
-    section("Calibration", [], list(study_plots.reliability_plots(comparison)))
+        section("Paired tests", [tests])
+    section("Calibration", [], study_plots.reliability_plots(comparison))
     if study.curve:
         caption = "The delay from click to conversion, corrected for censoring."
         section("Delay", [], [Plot("delay", plots.delay_plot(study.curve), caption)])
-    tuning = study_tables.tuning_table(comparison)
-    section("Tuning", [tuning], list(study_plots.tuning_plots(comparison)))
-    section("Protocol", [study_tables.protocol_table(comparison)], [])
+    section("Tuning", [study_tables.tuning_table(comparison)], study_plots.tuning_plots(comparison))
+    section("Protocol", [study_tables.protocol_table(comparison)])
     page.note(study.credit)
     return page, drawn

@@ -2,31 +2,32 @@
 
 import math
 from collections import Counter
-from statistics import median
+from statistics import mode
 from typing import Any
 
-from defcvr.reports.comparison import LEVEL, Comparison, Outcome
-from defcvr.reports.scores import is_ratio
-from defcvr.reports.tables import Estimate, ReportTable
-from defcvr.reports.trials import edge, frozen, group, numeric_grid, setting_text
+import polars as pl
+from polars import col
+
+from defcvr.reports.comparison import Comparison
+from defcvr.reports.metric_names import is_ratio
+from defcvr.reports.significance import LEVEL
+from defcvr.reports.tables import Estimate, ReportTable, keys_of
+from defcvr.reports.trials import frozen, grid_edge, group_by, numeric_grid, setting_text
 
 _BETTER, _WORSE = "†", "‡"
-_WIDEST = 6
+_MOST_COLUMNS = 6
+"""More conditions than this, and than methods, are listed downwards."""
 
 
 def results_table(comparison: Comparison) -> ReportTable:
     """A row per chosen trial, with all its metrics and settings, under their own names."""
     chosen = comparison.chosen
-    measured = dict.fromkeys(name for trial in chosen for name in trial.metrics)
-    metrics = sorted(measured, key=lambda name: not name.startswith("test/"))
-    settings = dict.fromkeys(name for trial in chosen for name in trial.settings)
-    columns = list(dict.fromkeys(["method", "seed", *comparison.keys, *metrics, *settings]))
+    metrics = sorted(keys_of(t.metrics for t in chosen), key=lambda m: not m.startswith("test/"))
     rows = [
-        {**trial.settings, **trial.metrics, **trial.condition}
-        | {"method": trial.method, "seed": trial.seed}
-        for trial in chosen
+        {**t.settings, **t.metrics, **t.condition, "method": t.method, "seed": t.seed}
+        for t in chosen
     ]
-    return ReportTable(columns, [[row.get(name) for name in columns] for row in rows])
+    return ReportTable.from_dicts(rows, ["method", "seed", *comparison.keys, *metrics])
 
 
 def score_tables(comparison: Comparison) -> list[ReportTable]:
@@ -37,154 +38,124 @@ def score_tables(comparison: Comparison) -> list[ReportTable]:
 
 
 def _by_metric(comparison: Comparison) -> ReportTable:
-    [(condition, outcomes)] = comparison.outcomes.items()
     study, methods = comparison.study, comparison.methods
     columns: dict[str, list[Any]] = {"Method": [comparison.label(method) for method in methods]}
     formats, source = {}, ""
     for metric in comparison.metrics:
-        name = comparison.metric_label(metric)
-        columns[name] = [_cell(outcomes[metric].get(method)) for method in methods]
-        formats[name] = _format(comparison, metric)
+        name, outcomes = comparison.metric_label(metric), comparison.outcomes.filter(metric=metric)
+        columns[name], formats[name] = _cells(outcomes), _number_format(outcomes)
         published = [study.published.get(method, {}).get(metric) for method in methods]
         if any(figure is not None for figure in published):
             columns[f"{name} (paper)"], formats[f"{name} (paper)"] = published, ".3f"
             source = study.published_source and f"Paper: {study.published_source.rstrip('.')}."
-    caption = f"{comparison.condition_label(condition)}. " if condition else ""
     return ReportTable(
         list(columns),
         list(zip(*columns.values(), strict=True)),
-        caption + _caption(comparison),
-        " ".join(filter(None, [_note(comparison, comparison.metrics), source])),
+        _caption(comparison, comparison.condition_label(comparison.conditions[0])),
+        f"{_note(comparison, comparison.outcomes)} {source}".strip(),
         formats,
-        _reference_break(comparison),
+        _first_reference(comparison),
     )
 
 
 def _by_condition(comparison: Comparison, metric: str) -> ReportTable:
     keys, conditions = comparison.keys, comparison.conditions
+    outcomes = comparison.outcomes.filter(metric=metric)
     methods = [comparison.label(method) for method in comparison.methods]
-    values = [
-        [comparison.value_label(dict(one).get(key, "")) for key in keys] for one in conditions
-    ]
-    cells = [
-        [_cell(comparison.outcomes[condition][metric].get(method)) for method in comparison.methods]
-        for condition in conditions
-    ]
+    values = [[comparison.value_label(one.get(key, "")) for key in keys] for one in conditions]
+    cells = [_cells(part) for part in outcomes.partition_by("condition")]
     title = comparison.metric_label(metric)
-    if len(keys) == 1 and len(conditions) <= max(_WIDEST, len(methods)):
+    if len(keys) == 1 and len(conditions) <= max(_MOST_COLUMNS, len(methods)):
         title += f" by {comparison.label(keys[0])}"
         columns = ["Method", *(value for [value] in values)]
         rows = list(zip(methods, *cells, strict=True))
-        breaks = _reference_break(comparison)
+        breaks = _first_reference(comparison)
     else:
         columns = [*map(comparison.label, keys), *methods]
         rows = [(*start, *rest) for start, rest in zip(values, cells, strict=True)]
         changes = [at for at in range(1, len(values)) if values[at][0] != values[at - 1][0]]
         breaks = changes if len(keys) > 1 else []
-    formats = dict.fromkeys(columns, _format(comparison, metric))
-    caption = f"{title}. {_caption(comparison)}"
-    return ReportTable(columns, rows, caption, _note(comparison, [metric]), formats, breaks)
+    caption, note = _caption(comparison, title), _note(comparison, outcomes)
+    formats = dict.fromkeys(columns, _number_format(outcomes))
+    return ReportTable(columns, rows, caption, note, formats, breaks)
 
 
-def _cell(outcome: Outcome | None) -> Estimate | None:
-    if outcome is None:
-        return None
-    contrast, mark = outcome.contrast, ""
-    if contrast and contrast.significant:
-        mark = _BETTER if contrast.better else _WORSE
-    return Estimate(outcome.mean, outcome.error, mark=mark, bold=outcome.best)
+def _cells(outcomes: pl.DataFrame) -> list[Estimate | None]:
+    sign = pl.when("better").then(pl.lit(_BETTER)).otherwise(pl.lit(_WORSE))
+    mark = pl.when(col("p_holm") < LEVEL).then(sign).otherwise(pl.lit(""))
+    cells = outcomes.select("error", value="mean", mark=mark, bold=col("best").fill_null(False))
+    return [None if cell["value"] is None else Estimate(**cell) for cell in cells.to_dicts()]
 
 
-def _outcomes(comparison: Comparison, metric: str) -> list[Outcome]:
-    return [one for found in comparison.outcomes.values() for one in found[metric].values()]
+def _number_format(outcomes: pl.DataFrame) -> str:
+    """Enough decimals to show a typical standard error, from 3 to 5."""
+    error = outcomes.filter(col("error") > 0).select(col("error").median()).item()
+    return f".{min(max(math.ceil(-math.log10(error)), 3), 5)}f" if error else ".4f"
 
 
-def _format(comparison: Comparison, metric: str) -> str:
-    """Enough decimals to show a typical standard error."""
-    errors = [outcome.error for outcome in _outcomes(comparison, metric) if outcome.error]
-    if not errors:
-        return ".4f"
-    return f".{min(max(math.ceil(-math.log10(median(errors))), 3), 5)}f"
-
-
-def _reference_break(comparison: Comparison) -> list[int]:
+def _first_reference(comparison: Comparison) -> list[int]:
     references = comparison.study.references
     return [at for at, method in enumerate(comparison.methods) if method in references][:1]
 
 
-def _caption(comparison: Comparison) -> str:
+def _caption(comparison: Comparison, title: str) -> str:
     count = len({trial.seed for trial in comparison.chosen})
-    return f"Mean ± standard error over {count} seeds." if count > 1 else "One seed, so no tests."
+    seeds = f"Mean ± standard error over {count} seeds." if count > 1 else "One seed, so no tests."
+    return f"{title}. {seeds}" if title else seeds
 
 
-def _note(comparison: Comparison, metrics: list[str]) -> str:
+def _note(comparison: Comparison, outcomes: pl.DataFrame) -> str:
+    def among(methods: list[str]) -> str:
+        return ", ".join(comparison.label(m) for m in comparison.methods if m in methods)
+
     sentences = []
-    if any(outcome.contrast for metric in metrics for outcome in _outcomes(comparison, metric)):
+    if outcomes["p"].is_not_null().any():
         marks = f"{_WORSE} Worse than the best method"
-        if comparison.study.ours:
-            ours = [comparison.label(m) for m in comparison.methods if m in comparison.study.ours]
-            marks = (
-                f"{_BETTER} Better, {_WORSE} worse than the best baseline, "
-                f"tested for {', '.join(ours)}"
-            )
+        if ours := among(comparison.study.ours):
+            marks = f"{_BETTER} Better, {_WORSE} worse than the best baseline, tested for {ours}"
         sentences.append(f"{marks} (paired t-test over seeds, Holm-corrected p < {LEVEL}).")
-    if any(map(is_ratio, metrics)):
+    if any(map(is_ratio, outcomes["metric"])):
         sentences.append("Ratios are judged by each seed's distance from 1.")
-    if references := [m for m in comparison.methods if m in comparison.study.references]:
-        sentences.append(f"For reference only: {', '.join(map(comparison.label, references))}.")
+    if references := among(comparison.study.references):
+        sentences.append(f"For reference only: {references}.")
     return " ".join(sentences)
 
 
 def tests_table(comparison: Comparison) -> ReportTable:
-    rows = [
-        [
-            method,
-            *(dict(condition).get(key) for key in comparison.keys),
-            metric,
-            *(test.baseline, test.seeds, test.difference, test.p_value, test.adjusted),
-        ]
-        for condition, metrics in comparison.outcomes.items()
-        for metric, outcomes in metrics.items()
-        for method, outcome in outcomes.items()
-        if (test := outcome.contrast)
-    ]
     columns = ["metric", "baseline", "seeds", "difference", "p", "p_holm"]
+    tests = comparison.outcomes.drop_nulls("p").select("method", "condition", *columns)
+    rows = [
+        [method, *map(comparison.conditions[condition].get, comparison.keys), *test]
+        for method, condition, *test in tests.rows()
+    ]
     formats = {"difference": "+.4f", "p": ".2g", "p_holm": ".2g"}
     return ReportTable(["method", *comparison.keys, *columns], rows, formats=formats)
 
 
 def intervals_table(comparison: Comparison) -> ReportTable:
-    intervals = comparison.study.intervals
-    keys = list(dict.fromkeys(key for row in intervals for key in row.condition))
-    metrics = list(dict.fromkeys(row.metric for row in intervals))
+    """A block of rows for each condition."""
+    study = comparison.study
+    keys = keys_of(row.condition for row in study.intervals)
+    metrics = list(dict.fromkeys(row.metric for row in study.intervals))
     rows: list[list[Any]] = []
     breaks = []
-    for block in group(intervals, lambda row: frozen(row.condition)).values():
+    for block in group_by(study.intervals, lambda row: frozen(row.condition)).values():
         breaks.append(len(rows))
         values = [comparison.value_label(block[0].condition.get(key, "all")) for key in keys]
-        for method, own in group(block, lambda row: row.method).items():
+        for method, own in group_by(block, lambda row: row.method).items():
             cells = {r.metric: Estimate(r.value, interval=(r.lower, r.upper)) for r in own}
             rows.append([*values, comparison.label(method), *map(cells.get, metrics)])
     names = [comparison.metric_label(metric) for metric in metrics]
-    return ReportTable(
-        [*map(comparison.label, keys), "Method", *names],
-        rows,
-        comparison.study.intervals_caption,
-        formats=dict.fromkeys(names, ".4f"),
-        breaks=breaks,
-    )
+    columns, formats = [*map(comparison.label, keys), "Method", *names], dict.fromkeys(names, ".4f")
+    return ReportTable(columns, rows, study.intervals_caption, formats=formats, breaks=breaks)
 
 
 def published_table(comparison: Comparison) -> ReportTable:
     """The published figures that have no place beside ours in the table of scores."""
     study = comparison.study
-    beside = len(comparison.conditions) == 1
-    figures = {
-        method: scores
-        for method, scores in study.published.items()
-        if not (beside and method in comparison.methods)
-    }
-    metrics = list(dict.fromkeys(metric for scores in figures.values() for metric in scores))
+    beside = comparison.methods if len(comparison.conditions) == 1 else []
+    figures = {method: own for method, own in study.published.items() if method not in beside}
+    metrics = keys_of(figures.values())
     return ReportTable(
         ["Method", *map(comparison.metric_label, metrics)],
         [[comparison.label(method), *map(own.get, metrics)] for method, own in figures.items()],
@@ -195,16 +166,16 @@ def published_table(comparison: Comparison) -> ReportTable:
 
 def tuning_table(comparison: Comparison) -> ReportTable:
     """For each method and tuned number: the usual choice, and how often it lay on an edge."""
-    records = group(comparison.records, lambda record: record.method)
+    records = group_by(comparison.records, lambda record: record.method)
     cells: dict[str, dict[str, str]] = {}
-    for method, chosen in group(comparison.chosen, lambda trial: trial.method).items():
+    for method, chosen in group_by(comparison.chosen, lambda trial: trial.method).items():
         for name, values in numeric_grid(records[method]).items():
             picks = [trial.settings.get(name) for trial in chosen]
-            sides = Counter(filter(None, (edge(pick, values) for pick in picks)))
+            sides = Counter(filter(None, (grid_edge(pick, values) for pick in picks)))
             edges = ", ".join(f"{side} {count}/{len(picks)}" for side, count in sides.items())
-            usual = setting_text(Counter(picks).most_common(1)[0][0])
+            usual = setting_text(mode(picks))
             cells.setdefault(method, {})[name] = f"{usual} ({edges})" if edges else usual
-    names = list(dict.fromkeys(name for own in cells.values() for name in own))
+    names = keys_of(cells.values())
     return ReportTable(
         ["Method", *names],
         [[comparison.label(method), *map(own.get, names)] for method, own in cells.items()],

@@ -1,18 +1,29 @@
 """One table, rendered as terminal text, Markdown, LaTeX, HTML or CSV."""
 
-import csv
 import html
-import io
 import math
 import textwrap
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
-from typing import Any
+from statistics import fmean, stdev
+from typing import Any, Self
 
 from rich.cells import cell_len
 
 from defcvr.reports import escape
+
+_LATEX = r"""\begin{table}[htbp]
+\centering
+%(caption)s\smallskip\sbox0{\small%%
+\begin{tabular}{%(alignment)s}
+\toprule
+%(rows)s
+\bottomrule
+\end{tabular}}%%
+\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0
+\end{table}
+"""
 
 
 @dataclass(frozen=True)
@@ -29,20 +40,40 @@ class Estimate:
     mark: str = ""
     bold: bool = False
 
+    @classmethod
+    def mean_of(cls, values: Sequence[float]) -> Self:
+        """The mean and its standard error, which one value does not have."""
+        count = len(values)
+        return cls(fmean(values), stdev(values) / math.sqrt(count) if count > 1 else None)
+
+
+def keys_of(mappings: Iterable[Iterable[str]]) -> list[str]:
+    """Each key once, in the order in which they are first seen."""
+    return list(dict.fromkeys(key for mapping in mappings for key in mapping))
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real | Estimate) and not isinstance(value, bool)
+
 
 def show(value: Any, spec: str = "") -> str:
-    """A plain value as text. `spec` is a format for numbers, such as `.1%`; None and NaN are ''."""
-    if value is None or isinstance(value, str):
-        return value or ""
+    """A cell as text, without its mark. `spec` formats numbers, as `.1%`; None and NaN are ''."""
+    if isinstance(value, Estimate):
+        shown = show(value.value, spec)
+        if shown and (error := show(value.error, spec)):
+            shown += f" ± {error}"
+        if shown and value.interval:
+            shown += f" [{show(value.interval[0], spec)}, {show(value.interval[1], spec)}]"
+        return shown
     if isinstance(value, bool):
         return str(value).lower()
-    if not isinstance(value, Real):
-        return str(value)
-    if math.isnan(value):
-        return ""
+    if not is_number(value):
+        return "" if value is None else str(value)
     if isinstance(value, Integral):
         return format(value, spec or ",")
-    return format(value, spec or (",.0f" if abs(float(value)) >= 1e4 else ".4g"))
+    if math.isnan(value):
+        return ""
+    return format(value, spec or (",.0f" if abs(value) >= 1e4 else ".4g"))
 
 
 @dataclass(frozen=True)
@@ -63,35 +94,29 @@ class ReportTable:
     formats: Mapping[str, str] = field(default_factory=dict)
     breaks: Collection[int] = ()
 
+    @classmethod
+    def from_dicts(cls, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> Self:
+        """`columns` come first, and then any other keys of the rows."""
+        names = keys_of([columns, *rows])
+        return cls(names, [[row.get(name) for name in names] for row in rows])
+
     def cells(self) -> list[list[str]]:
         """The rows as they are shown, in plain text."""
-        return [
-            [self._shown(value, at) + _mark(value) for at, value in enumerate(row)]
-            for row in self.rows
-        ]
+        return self._grid(str)[1:]
 
     def text(self) -> str:
         """Aligned columns for a terminal."""
-        marked = [any(map(_mark, column)) for column in self._by_column()]
-
-        def cell(value: Any, column: int) -> str:
-            shown = escape.one_line(self._shown(value, column) + _mark(value))
-            return shown + " " if marked[column] and not _mark(value) else shown
-
-        grid, widths = self._padded(escape.one_line, cell)
-        header, *body = ["  ".join(row).rstrip() for row in grid]
-        rule = "-" * (sum(widths) + 2 * len(widths) - 2)
-        lines = [escape.one_line(self.caption)] if self.caption else []
-        lines += [header, rule, *self._with_breaks(body, rule)]
-        lines += textwrap.wrap(escape.one_line(self.note), max(len(rule), 80))
-        return "\n".join(lines)
+        grid = self._aligned(self._grid(escape.one_line, unmarked=" "))
+        rule = "-" * cell_len("  ".join(grid[0]))
+        rows = self._ruled(["  ".join(row).rstrip() for row in grid], rule)
+        note = textwrap.wrap(escape.one_line(self.note), max(len(rule), 80))
+        return "\n".join(filter(None, [escape.one_line(self.caption), rows, *note]))
 
     def markdown(self) -> str:
-        cell = self._styled(escape.markdown, "**{}**", "{}")
-        (header, *body), widths = self._padded(escape.markdown, cell)
+        header, *body = self._aligned(self._grid(escape.markdown, bold="**%s**"))
         rule = [
-            "-" * max(width - 1, 2) + (":" if right else "-")
-            for width, right in zip(widths, self._numeric(), strict=True)
+            "-" * max(cell_len(name) - 1, 2) + (":" if right else "-")
+            for name, right in zip(header, self._columns_with(is_number), strict=True)
         ]
         table = "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *body])
         parts = [escape.markdown(self.caption), table, escape.markdown(self.note)]
@@ -99,121 +124,81 @@ class ReportTable:
 
     def latex(self) -> str:
         """A `table` float that needs booktabs. With graphicx, a wide one shrinks to fit."""
-        cell = self._styled(escape.latex, r"\textbf{{{}}}", r"\rlap{{\textsuperscript{{{}}}}}")
-        header, *body = [" & ".join(row) + r" \\" for row in self._padded(escape.latex, cell)[0]]
+        grid = self._grid(escape.latex, bold=r"\textbf{%s}", mark=r"\rlap{\textsuperscript{%s}}")
         caption = escape.latex(" ".join(filter(None, [self.caption, self.note])))
-        alignment = "".join("r" if right else "l" for right in self._numeric())
-        lines = [
-            r"\begin{table}[htbp]",
-            r"\centering",
-            *([rf"\caption{{{caption}}}"] if caption else []),
-            r"\smallskip\sbox0{\small%",
-            rf"\begin{{tabular}}{{{alignment}}}",
-            r"\toprule",
-            header,
-            r"\midrule",
-            *self._with_breaks(body, r"\midrule"),
-            r"\bottomrule",
-            r"\end{tabular}}%",
-            r"\ifdefined\resizebox\ifdim\wd0>\linewidth"
-            r"\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0",
-            r"\end{table}",
-        ]
-        return "\n".join(lines) + "\n"
+        rows = [" & ".join(row) + r" \\" for row in self._aligned(grid)]
+        return _LATEX % {
+            "caption": f"\\caption{{{caption}}}\n" if caption else "",
+            "alignment": "".join("r" if right else "l" for right in self._columns_with(is_number)),
+            "rows": self._ruled(rows, r"\midrule"),
+        }
 
     def html(self) -> str:
-        cell = self._styled(html.escape, "<b>{}</b>", "<sup>{}</sup>")
-        classes = [' class="number"' if right else "" for right in self._numeric()]
-        header = "".join(
-            f"<th{style}>{html.escape(name)}</th>"
-            for name, style in zip(self.columns, classes, strict=True)
-        )
+        classes = [' class="number"' if right else "" for right in self._columns_with(is_number)]
+
+        def tagged(tag: str, row: list[str]) -> str:
+            return "".join(f"<{tag}{classes[at]}>{cell}</{tag}>" for at, cell in enumerate(row))
+
+        header, *rows = self._grid(html.escape, bold="<b>%s</b>", mark="<sup>%s</sup>")
+        head = f"<thead><tr>{tagged('th', header)}</tr></thead>"
         body = "\n".join(
-            ('<tr class="break">' if index in self.breaks else "<tr>")
-            + "".join(f"<td{classes[at]}>{cell(value, at)}</td>" for at, value in enumerate(row))
-            + "</tr>"
-            for index, row in enumerate(self.rows)
+            ('<tr class="break">' if at in self.breaks else "<tr>") + tagged("td", row) + "</tr>"
+            for at, row in enumerate(rows)
         )
         caption = f'<p class="caption">{html.escape(self.caption)}</p>\n' if self.caption else ""
         note = f'\n<p class="note">{html.escape(self.note)}</p>' if self.note else ""
-        return (
-            f'{caption}<div class="scroll"><table>\n<thead><tr>{header}</tr></thead>\n'
-            f"<tbody>\n{body}\n</tbody></table></div>{note}"
-        )
+        table = f"<table>\n{head}\n<tbody>\n{body}\n</tbody></table>"
+        return f'{caption}<div class="scroll">{table}</div>{note}'
 
     def csv(self) -> str:
         """Numbers at full precision, without caption or note."""
-        buffer = io.StringIO()
-        writer = csv.writer(buffer)
-        lines = []
-        for row in [self.columns, *self.rows]:
-            # The writer quotes only the line ends that it writes, so let it write both kinds.
-            writer.writerow(map(_csv_cell, row))
-            lines.append(buffer.getvalue().removesuffix("\r\n"))
-            buffer.seek(0)
-            buffer.truncate()
-        return "\n".join(lines) + "\n"
+        return "".join(",".join(map(_csv_cell, row)) + "\n" for row in [self.columns, *self.rows])
 
-    def _by_column(self) -> list[Sequence[Any]]:
-        return [column[1:] for column in zip(self.columns, *self.rows, strict=True)]
+    def _grid(
+        self, quote: Callable[[str], str], bold: str = "%s", mark: str = "%s", unmarked: str = ""
+    ) -> list[list[str]]:
+        """The header and the rows in one format's markup.
 
-    def _numeric(self) -> list[bool]:
-        return [any(map(_is_number, column)) for column in self._by_column()]
+        Args:
+            unmarked: Follows the other cells of a column that has marks, so that digits line up.
+        """
+        has_marks = self._columns_with(lambda value: isinstance(value, Estimate) and value.mark)
 
-    def _shown(self, value: Any, column: int) -> str:
-        spec = self.formats.get(self.columns[column], "")
-        if not isinstance(value, Estimate):
-            return show(value, spec)
-        shown = show(value.value, spec)
-        if shown and (error := show(value.error, spec)):
-            shown += f" ± {error}"
-        if shown and value.interval:
-            shown += f" [{show(value.interval[0], spec)}, {show(value.interval[1], spec)}]"
-        return shown
+        def cell(column: int, value: Any) -> str:
+            shown = quote(show(value, self.formats.get(self.columns[column], "")))
+            if isinstance(value, Estimate) and value.bold and shown:
+                shown = bold % shown
+            if isinstance(value, Estimate) and value.mark:
+                return shown + mark % quote(value.mark)
+            return shown + unmarked if has_marks[column] else shown
 
-    def _styled(
-        self, quote: Callable[[str], str], bold: str, mark: str
-    ) -> Callable[[Any, int], str]:
-        def cell(value: Any, column: int) -> str:
-            shown = quote(self._shown(value, column))
-            if shown and isinstance(value, Estimate) and value.bold:
-                shown = bold.format(shown)
-            return shown + mark.format(quote(value.mark)) if _mark(value) else shown
+        rows = [[cell(at, value) for at, value in enumerate(row)] for row in self.rows]
+        return [[quote(name) for name in self.columns], *rows]
 
-        return cell
+    def _columns_with(self, test: Callable[[Any], object]) -> list[bool]:
+        return [any(test(row[at]) for row in self.rows) for at in range(len(self.columns))]
 
-    def _padded(
-        self, quote: Callable[[str], str], cell: Callable[[Any, int], str]
-    ) -> tuple[list[list[str]], list[int]]:
-        """The header and the rows, each cell filled to its column's width; and those widths."""
-        grid = [[quote(name) for name in self.columns]]
-        grid += [[cell(value, at) for at, value in enumerate(row)] for row in self.rows]
-        widths = [max(map(cell_len, column)) for column in zip(*grid, strict=True)]
-        numeric = self._numeric()
-        for row in grid:
-            for at, shown in enumerate(row):
-                fill = " " * (widths[at] - cell_len(shown))
-                row[at] = fill + shown if numeric[at] else shown + fill
-        return grid, widths
+    def _aligned(self, grid: list[list[str]]) -> list[list[str]]:
+        """Fills each cell to its column's width on a screen. Numbers go to the right."""
+        for at, right in enumerate(self._columns_with(is_number)):
+            width = max(cell_len(row[at]) for row in grid)
+            for row in grid:
+                fill = " " * (width - cell_len(row[at]))
+                row[at] = fill + row[at] if right else row[at] + fill
+        return grid
 
-    def _with_breaks(self, lines: list[str], rule: str) -> list[str]:
-        return [
-            f"{rule}\n{line}" if index and index in self.breaks else line
-            for index, line in enumerate(lines)
+    def _ruled(self, lines: list[str], rule: str) -> str:
+        """Joins the header and the rows, with a rule below the header and at each break."""
+        header, *rows = lines
+        rows = [
+            f"{rule}\n{row}" if at and at in self.breaks else row for at, row in enumerate(rows)
         ]
-
-
-def _mark(value: Any) -> str:
-    return value.mark if isinstance(value, Estimate) else ""
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real | Estimate) and not isinstance(value, bool)
+        return "\n".join([header, rule, *rows])
 
 
 def _csv_cell(value: Any) -> str:
     if isinstance(value, Estimate):
         value = value.value
-    if _is_number(value):
+    if is_number(value):
         return "" if math.isnan(value) else str(value)
-    return escape.spreadsheet(show(value))
+    return escape.csv(show(value))
