@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-_HIGHER = re.compile(r"auc|ndcg|recall|precision|accuracy|normalized_log_loss|likelihood")
+_HIGHER_IS_BETTER = re.compile(r"auc|ndcg|recall|precision|accuracy|normalized_log_loss|likelihood")
 _LABELS = {
     "auc": "AUC",
     "user_auc": "User AUC",
@@ -15,8 +15,8 @@ _LABELS = {
     "true_rmse": "RMSE to true CVR",
     "true_ratio": "Predicted/true",
 }
-_RATINGS = ("auc", "ndcg@*", "recall@*", "log_loss", "calibration_ratio", "true_rmse")
-_LOGS = ("log_loss", "auc", "pr_auc", "calibration_ratio", "true_rmse")
+_USUAL_FOR_RATINGS = ("auc", "ndcg@*", "recall@*", "log_loss", "calibration_ratio", "true_rmse")
+_USUAL_FOR_LOGS = ("log_loss", "auc", "pr_auc", "calibration_ratio", "true_rmse")
 
 
 def is_ratio(metric: str) -> bool:
@@ -28,7 +28,7 @@ def cost(metric: str, value: float) -> float:
     """The value on a scale where lower is better."""
     if is_ratio(metric):
         return abs(value - 1)
-    return -value if _HIGHER.search(metric) else value
+    return -value if _HIGHER_IS_BETTER.search(metric) else value
 
 
 def metric_label(metric: str) -> str:
@@ -44,7 +44,7 @@ def shown_metrics(measured: Iterable[str], wanted: Sequence[str] = ()) -> list[s
     """Those of `wanted` that were measured, or else of the usual ones. `*` matches any text."""
     known = sorted(set(measured), key=lambda name: (len(name), name))
     ranked = any(name.startswith("test/ndcg@") for name in known)
-    usual = [f"test/{name}" for name in (_RATINGS if ranked else _LOGS)]
+    usual = [f"test/{name}" for name in (_USUAL_FOR_RATINGS if ranked else _USUAL_FOR_LOGS)]
     for patterns in (wanted, usual):
         if found := [name for pattern in patterns for name in known if fnmatchcase(name, pattern)]:
             return list(dict.fromkeys(found))

@@ -120,7 +120,8 @@ def read_records(root: Path) -> list[Record]:
             children.clear()
             continue
         seen.add(real)
-        children[:] = sorted((c for c in children if _may_hold_jobs(Path(folder, c))), key=_natural)
+        wanted = [child for child in children if _may_hold_jobs(Path(folder, child))]
+        children[:] = sorted(wanted, key=_natural_order)
         if RECORDS_FILE in names:
             with _read(Path(folder, RECORDS_FILE)) as stored:
                 for values in stored["records"]:
@@ -153,7 +154,7 @@ def read_study(root: Path) -> Study | None:
         return Study(**values)
 
 
-def _natural(name: str) -> tuple[list[Any], str]:
+def _natural_order(name: str) -> tuple[list[Any], str]:
     parts = re.split(r"([0-9]+)", name)
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], name
 

@@ -17,7 +17,7 @@ from defcvr.system.files import write_text
 from defcvr.system.folders import replacing
 
 REPORT_FILES = ("report.html", "results.csv", "tests.csv", "table.md", "table.tex")
-_SHORT = 30
+_FEW_ROWS = 30
 """Rows up to which further tables are printed, and the tests are listed on the page."""
 
 
@@ -85,7 +85,7 @@ def build_report(
             (staged / f"figures/{plot.name}.{kind}").write_bytes(plots.render(plot.figure, kind))
         page.write(staged / "report.html")
 
-    printed = tables if sum(len(table.rows) for table in tables) <= _SHORT else tables[:1]
+    printed = tables if sum(len(table.rows) for table in tables) <= _FEW_ROWS else tables[:1]
     parts = [*(table.text() for table in printed), "\n".join(map(escape.one_line, caveats))]
     figures = [output / f"figures/{plot.name}.png" for plot in drawn]
     text = "\n\n".join(filter(None, parts))
@@ -121,11 +121,13 @@ def _page(
     for warning in warnings:
         page.callout(warning, warning=True)
     # With conditions there is a table per metric, and the figures say more at a glance.
-    leading = len(tables) if len(comparison.conditions) == 1 else 1 if study.intervals else 0
+    leading = len(tables)
+    if len(comparison.conditions) > 1:
+        leading = 1 if study.intervals else 0
     section("Results", tables[:leading], study_plots.score_plots(comparison))
     section("Tables", tables[leading:])
     page.bullets([*study.notes, *_skipped(comparison)])
-    if len(tests.rows) <= _SHORT:
+    if len(tests.rows) <= _FEW_ROWS:
         section("Paired tests", [tests])
     section("Calibration", [], study_plots.reliability_plots(comparison))
     if study.curve:

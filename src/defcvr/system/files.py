@@ -16,8 +16,8 @@ from platformdirs import user_cache_dir
 from defcvr.errors import DefcvrError
 from defcvr.system import signals
 
-SCRATCH = re.compile(r"\.(?:partial|previous)-([0-9]+)-(.+)")
-"""The names that `atomic` works under: the process, then the final name."""
+SCRATCH = re.compile(r"\.(?:partial|previous)-(?P<pid>[0-9]+)-(?P<name>.+)")
+"""The names that `atomic` works under, with the writer's process id and the final name."""
 
 
 def link_target(path: Path) -> Path:
@@ -69,8 +69,8 @@ def _replace_folder(target: Path, scratch: Path, previous: Path) -> None:
 def _remove_abandoned(folder: Path, name: str) -> None:
     """Removes what killed processes left of their attempts to write `name`."""
     for entry in os.listdir(folder):
-        if (found := SCRATCH.fullmatch(entry)) and found[2] == name:
-            writer = int(found[1])
+        if (found := SCRATCH.fullmatch(entry)) and found["name"] == name:
+            writer = int(found["pid"])
             if writer == os.getpid() or not psutil.pid_exists(writer):
                 with suppress(FileNotFoundError):
                     _remove(folder / entry)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from defcvr.errors import DefcvrError
-from defcvr.system import signals, unrecorded
+from defcvr.system import signals, signatures
 from defcvr.system.files import atomic, link_target, write_text
 
 _STATE = ".defcvr"
@@ -43,15 +43,15 @@ class OutputFolder:
 
         link_target(self._state).mkdir(parents=True, exist_ok=True)
         # A report may be made of a sweep that is still running. It is short, so another waits.
-        name, wait = ("report.lock", -1) if self.command == "report" else ("run.lock", 0)
+        lock, timeout = ("report.lock", -1) if self.command == "report" else ("run.lock", 0)
         with ExitStack() as stack:
             try:
-                stack.enter_context(FileLock(self._state / name, timeout=wait))
+                stack.enter_context(FileLock(self._state / lock, timeout=timeout))
             except Timeout:
                 raise DefcvrError(
                     f"Another run is writing to {self.path}. Wait for it, or choose another folder."
                 ) from None
-            stack.callback(self._tidy, self._state / name)
+            stack.callback(self._remove_unused_state, self._state / lock)
             self.check()
             self._release = stack.pop_all()
         return self
@@ -59,7 +59,7 @@ class OutputFolder:
     def __exit__(self, *_: object) -> None:
         self._release.close()
 
-    def _tidy(self, lock: Path) -> None:
+    def _remove_unused_state(self, lock: Path) -> None:
         """A command that wrote nothing leaves no trace."""
         with suppress(OSError):
             if os.listdir(self._state) == [lock.name]:
@@ -70,30 +70,26 @@ class OutputFolder:
         """Refuses if writing the command's files, and `more`, would destroy anything."""
         if self._is_empty():
             return
-        manifests = self._manifests()
-        others = {command: files for command, files in manifests.items() if command != self.command}
-        for command, files in others.items():
-            exclusive = command in _EXCLUSIVE and self.command in _EXCLUSIVE
+        names, manifests = [*self._names, *more], self._manifests()
+        own = manifests.pop(self.command, None)
+        for other, files in manifests.items():
+            exclusive = other in _EXCLUSIVE and self.command in _EXCLUSIVE
             for name in files:
-                if (exclusive or name in (*self._names, *more)) and (self.path / name).exists():
+                if (exclusive or name in names) and (self.path / name).exists():
                     raise DefcvrError(
-                        f"{self.path / name} belongs to the results of `{_typed(command)}`, which "
+                        f"{self.path / name} belongs to the results of `{_as_typed(other)}`, which "
                         "are kept. Choose another folder, or remove them."
                     )
-        for name in (*self._names, *more):
+        for name in names:
             path = self.path / name
-            if path.parent.is_file():
-                raise DefcvrError(
-                    f"{path.parent} is in the way. Move it, or choose another folder."
-                )
-            if not path.exists():
-                continue
-            if self._is_input(path):
+            if (parent := path.parent).is_file():
+                raise DefcvrError(f"{parent} is in the way. Move it, or choose another folder.")
+            if path.exists() and self._is_input(path):
                 raise DefcvrError(f"{path} is an input, and is kept. Choose another folder.")
-            if not self._made(name, manifests.get(self.command)):
+            if path.exists() and not self._is_own(name, own):
                 raise DefcvrError(
-                    f"{path} would be replaced, but `{_typed(self.command)}` did not write it, or "
-                    "it has changed since. Move it, or choose another folder."
+                    f"{path} would be replaced, but `{_as_typed(self.command)}` did not write it, "
+                    "or it has changed since. Move it, or choose another folder."
                 )
 
     @contextmanager
@@ -113,9 +109,9 @@ class OutputFolder:
             shutil.rmtree(staged, ignore_errors=True)
 
     def _publish(self, staged: Path, last: str | None) -> None:
-        new = {name: _digest(staged / name) for name in _files_below(staged)}
+        new = {name: _sha256(staged / name) for name in _files_below(staged)}
         listing = json.dumps({"format": 1, "files": new})
-        if self._is_empty():  # As for a sweep's jobs, which are many and short.
+        if self._is_empty():  # A short cut for a sweep's jobs, which are many and quick.
             with signals.deferred():
                 write_text(self._manifest, listing)
                 for name in sorted({n.partition("/")[0] for n in new}, key=lambda n: n == last):
@@ -123,10 +119,8 @@ class OutputFolder:
             return
         self.check(*new)
         manifest = self._manifests().get(self.command)
-        candidates = {*new, *(manifest or unrecorded.names(self.command))}
-        old = [
-            n for n in candidates if self._made(n, manifest) and not self._is_input(self.path / n)
-        ]
+        known = {*new, *(manifest or signatures.file_names(self.command))}
+        old = [n for n in known if self._is_own(n, manifest) and not self._is_input(self.path / n)]
         with signals.deferred(), ExitStack() as renames:
             # All that needs room on the disk comes before anything is removed. The stack then
             # renames in reverse order, so a kill leaves files of one run only, and all listed.
@@ -136,25 +130,27 @@ class OutputFolder:
             for name in sorted(old, key=lambda name: name != last):
                 link_target(self.path / name).unlink()
                 if "/" in name:
-                    with suppress(OSError):  # It holds more.
+                    with suppress(OSError):  # The subfolder holds other files.
                         (self.path / name).parent.rmdir()
 
     def _is_empty(self) -> bool:
         return not self.path.exists() or {*os.listdir(self.path)} <= {_STATE}
 
     def _manifests(self) -> dict[str, dict[str, str]]:
+        """By command, each file's checksum."""
         manifests = {}
         for path in self._state.glob("[!.]*.json"):
             with suppress(ValueError, KeyError, TypeError):  # A damaged one vouches for nothing.
                 manifests[path.stem] = dict(json.loads(path.read_bytes())["files"])
         return manifests
 
-    def _made(self, name: str, manifest: dict[str, str] | None) -> bool:
+    def _is_own(self, name: str, manifest: dict[str, str] | None) -> bool:
+        """Whether the command wrote this file, and nobody has changed it since."""
         if not (self.path / name).is_file():
             return False
         if manifest is None:
-            return unrecorded.made_by(self.command, self.path, name)
-        return name in manifest and manifest[name] == _digest(self.path / name)
+            return signatures.made_by(self.command, self.path, name)
+        return name in manifest and manifest[name] == _sha256(self.path / name)
 
     def _is_input(self, path: Path) -> bool:
         return any(each.exists() and path.samefile(each) for each in self._inputs)
@@ -173,10 +169,10 @@ def _files_below(folder: Path) -> Iterator[str]:
         yield from (Path(parent, name).relative_to(folder).as_posix() for name in names)
 
 
-def _digest(path: Path) -> str:
+def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _typed(command: str) -> str:
+def _as_typed(command: str) -> str:
     return "defcvr train -m" if command == "sweep" else f"defcvr {command}"

@@ -1,8 +1,13 @@
-"""Writes tables as CSV, TSV or Parquet, a batch at a time."""
+"""Writes tables as CSV, TSV or Parquet, a batch at a time.
+
+This is for rows of data, whose cells pass through unchanged. The small tables of results, which
+people open in spreadsheets, are written by `reports.tables`.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -43,89 +48,77 @@ def writing(
         raise DefcvrError(f"{path} is a folder. Name a file to write.")
     if path.exists() and any(path.samefile(f) for each in inputs for f in find_files(each)):
         raise DefcvrError(f"{path} is an input, and is not overwritten. Choose another output.")
+    writer: Any = None
+
+    def write(batch: pa.RecordBatch) -> None:
+        nonlocal writer
+        if writer is None and suffix in _DELIMITERS:
+            writer = _TextWriter(sink, batch.schema, _DELIMITERS[suffix], header)
+        elif writer is None:
+            writer = stack.enter_context(_parquet_writer(sink, batch.schema))
+        writer.write_batch(_conformed(batch, writer.schema))
+
+    compression = "gzip" if name.endswith(".gz") else None
     try:
         with atomic(path) as scratch, ExitStack() as stack:
-            sink = stack.enter_context(
-                pa.output_stream(str(scratch), "gzip" if name.endswith(".gz") else None, 2**20)
-            )
-            if suffix in _DELIMITERS:
-                yield _Alike(_text_writer(sink, _DELIMITERS[suffix], header))
-            else:
-                yield _Alike(_parquet_writer(sink, stack))
+            sink = stack.enter_context(pa.output_stream(str(scratch), compression, 2**20))
+            yield write
     except OSError as error:
         raise DefcvrError(f"{path} cannot be written: {error.strerror or error}.") from None
 
 
-class _Alike:
-    """Gives every batch the columns of the first, as the files of a glob may differ."""
-
-    def __init__(self, write: Callable[[pa.RecordBatch], None]) -> None:
-        self._write, self._schema = write, None
-
-    def __call__(self, batch: pa.RecordBatch) -> None:
-        schema = self._schema = batch.schema if self._schema is None else self._schema
-        if batch.schema != schema:
-            try:
-                if batch.num_columns != len(schema):
-                    raise KeyError
-                batch = batch.select(schema.names).cast(schema)
-            except (KeyError, pa.ArrowException):
-                raise DefcvrError(
-                    "The input files differ in their columns or types, so they cannot be written "
-                    "as one. Take them one at a time."
-                ) from None
-        self._write(batch)
+def _conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """The batch with the columns of the first one, as the files of a glob may differ."""
+    if batch.schema == schema:
+        return batch
+    if batch.num_columns == len(schema):
+        with suppress(KeyError, pa.ArrowException):
+            return batch.select(schema.names).cast(schema)
+    raise DefcvrError(
+        "The input files differ in their columns or types, so they cannot be written as one. "
+        "Take them one at a time."
+    )
 
 
-def _measured(kind: pa.DataType) -> bool:
-    return pa.types.is_floating(kind) or pa.types.is_timestamp(kind)
-
-
-def _parquet_writer(sink: pa.NativeFile, stack: ExitStack) -> Callable[[pa.RecordBatch], None]:
+def _parquet_writer(sink: pa.NativeFile, schema: pa.Schema) -> Any:
     import pyarrow.parquet as pq
 
-    writer = None
-
-    def write(batch: pa.RecordBatch) -> None:
-        nonlocal writer
-        if writer is None:
-            # Hashing measured values for a dictionary costs much and saves little.
-            repeats = [field.name for field in batch.schema if not _measured(field.type)]
-            writer = stack.enter_context(
-                pq.ParquetWriter(sink, batch.schema, use_dictionary=repeats)
-            )
-        writer.write_batch(batch)
-
-    return write
+    # Hashing measured values for a dictionary costs much and saves little.
+    repeating = [
+        field.name
+        for field in schema
+        if not (pa.types.is_floating(field.type) or pa.types.is_timestamp(field.type))
+    ]
+    return pq.ParquetWriter(sink, schema, use_dictionary=repeating)
 
 
-def _text_writer(sink: pa.NativeFile, delimiter: str, header: bool) -> Callable[..., None]:
+class _TextWriter:
     """Quotes only the cells that need it; Arrow's own writer quotes all text or none."""
 
-    def cells(column: pa.Array) -> pa.Array:
-        text = plain(column).cast(pa.string()).fill_null("")
-        if not holds_any(text, f'{delimiter}"\r\n'):
-            return text
-        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-        return pc.if_else(pc.match_substring_regex(text, f'[{delimiter}"\r\n]'), quoted, text)
-
-    def write_lines(columns: list[pa.Array]) -> None:
-        lines = pc.binary_join_element_wise(*map(cells, columns), delimiter)
-        block = pa.ListArray.from_arrays([0, len(lines)], lines)
-        sink.write(pc.binary_join(block, "\n")[0].as_buffer())
-        sink.write(b"\n")
-
-    def write(batch: pa.RecordBatch) -> None:
-        nonlocal header
+    def __init__(
+        self, sink: pa.NativeFile, schema: pa.Schema, delimiter: str, header: bool
+    ) -> None:
+        self.schema, self._sink, self._delimiter = schema, sink, delimiter
         if header:
-            write_lines([pa.array([name]) for name in batch.schema.names])
-            header = False
+            self.write_batch(pa.record_batch([[name] for name in schema.names], schema.names))
+
+    def write_batch(self, batch: pa.RecordBatch) -> None:
+        if not len(batch):
+            return
+        lines = pc.binary_join_element_wise(*map(self._cells, batch.columns), self._delimiter)
+        block = pa.ListArray.from_arrays([0, len(lines)], lines)
+        self._sink.write(pc.binary_join(block, "\n")[0].as_buffer())
+        self._sink.write(b"\n")
+
+    def _cells(self, column: pa.Array) -> pa.Array:
         try:
-            if len(batch):
-                write_lines(batch.columns)
+            text = plain(column).cast(pa.string()).fill_null("")
         except (CellError, pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise DefcvrError(
                 "A column holds lists or bytes, which CSV cannot. Write a .parquet file."
             ) from None
-
-    return write
+        special = f'{self._delimiter}"\r\n'
+        if not holds_any(text, special):
+            return text
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+        return pc.if_else(pc.match_substring_regex(text, f"[{special}]"), quoted, text)
