@@ -30,8 +30,9 @@ CUTOFFS = ("2017-08-01", "2017-09-01", "2017-10-01", "2017-11-01")
 
 
 def forecasts(source: ClickSource, by: str) -> tuple[Forecast, Forecast]:
-    model = fit_one(source, presets.compose("auto")).fit.model
-    return forecast_with(model, source), forecast_with(model, source, by)
+    log = source.open()
+    model = fit_one(source, presets.compose("auto"), log).fit.model
+    return forecast_with(model, log), forecast_with(model, log, by)
 
 
 def outcome(daily: Forecast, grouped: Forecast) -> dict[str, list[float]]:

@@ -34,12 +34,12 @@ class LogFile:
         """A synthetic export of 60 days, with a window of 14 and a cut-off after 42."""
         source = SyntheticLogSource.of({"rows": rows, "days": 60, "mean_delay": 4, **world})
         source.write(path)
-        layout = source.layout()
+        roles = source.roles()
         settings = {
-            "click_time": layout.click_time,
-            "conversion_time": layout.conversion_time,
-            "categorical": list(layout.categorical),
-            "numeric": list(layout.numeric),
+            "click_time": roles.click_time,
+            "conversion_time": roles.conversion_time,
+            "categorical": list(roles.categorical),
+            "numeric": list(roles.numeric),
             "window": "14d",
             "as_of": "2024-02-12",
         }

@@ -22,12 +22,12 @@ _COLUMNS = ["Skill", "Level error", "Forecast error", "Covered"]
 
 
 def _figures(source: LogSource, method: str) -> list[float]:
-    data = source.load(0)
-    fit = fit_one(source, presets.compose(method), data).fit
+    log = source.open()
+    data, fit = log.load(0), fit_one(source, presets.compose(method), log).fit
     assert data.test is not None
     label, cvr = data.test.label, fit.model.cvr(data.test.codes)
     skill = 1 - log_losses(cvr, label).mean() / log_losses(label.mean(), label).mean()
-    total = forecast_with(fit.model, source).total
+    total = forecast_with(fit.model, log).total
     error = abs(total["to_come"] / (total["actual"] - total["observed"]) - 1)
     covered = total["lower"] <= total["actual"] <= total["upper"]
     return [skill, abs(np.log(cvr.mean() / label.mean())), error, covered]

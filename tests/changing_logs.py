@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from defcvr.cohorts import Clicks, CohortModel, Pending
-from defcvr.cohorts.clicks import RowModel
+from defcvr.cohorts.clicks import Clicks, RowModel
+from defcvr.cohorts.model import CohortModel
+from defcvr.cohorts.pending import Pending
 from defcvr.data.table import Clock, Table
 
 FIRST_DAY = pd.Timestamp("2026-01-05")

@@ -18,7 +18,7 @@ from defcvr.config import presets
 from defcvr.config.recipe import PARTS
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource, LogSource, SyntheticLogSource
-from defcvr.data.logs.source import as_setting
+from defcvr.data.logs.settings import as_setting
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, suggest
 from defcvr.serving import storage
@@ -115,8 +115,9 @@ class CVRModel:
         config = presets.compose(self.method, overrides)
         from defcvr.experiments.evaluation import fit_one
 
-        result = fit_one(source, config)
-        notes = [*result.fit.model.about["notes"], *auditing.training_warnings(source)]
+        opened = source.open()
+        result = fit_one(source, config, opened)
+        notes = [*result.fit.model.about["notes"], *auditing.training_warnings(opened)]
         about = result.fit.model.about | {"settings": _plain(self.settings), "notes": notes}
         self.model_, self.notes_ = replace(result.fit.model, about=about), notes
         self.metrics_ = result.record.metrics
@@ -226,7 +227,8 @@ def row_weights(
 ) -> pa.Table:
     """The label and the weight of each click before the cut-off; `row` counts from 1."""
     source, overrides = _split(clicks, conversions, settings)
-    log, config = ClickSource.required(source, "Weighting"), presets.compose(method, overrides)
+    config = presets.compose(method, overrides)
+    log = ClickSource.required(source, "Weighting").open()
     from defcvr.analyses.row_weights import row_weights
 
     return pa.Table.from_batches(log.rows_with(row_weights(log, config)))

@@ -93,6 +93,6 @@ def known_truth(
                 f"dataset={source.name} has no test rows whose true CVR is known. Give a "
                 "SyntheticSource or a SyntheticLogSource."
             )
-        scores.append(fit_one(source, config, data).record.metrics)
+        scores.append(fit_one(source, config, opened).record.metrics)
     ratios = tuple(one["test/true_ratio"] for one in scores)
     return Verdict(method, ratios, fmean(one["test/true_rmse"] for one in scores), tolerance)

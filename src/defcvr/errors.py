@@ -17,3 +17,8 @@ def suggest(word: str, options: Iterable[str]) -> str:
     known = sorted(options)
     close = get_close_matches(word, known, n=1)
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(known)}."
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 row` or `1,200 rows`, for messages."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

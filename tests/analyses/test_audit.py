@@ -7,7 +7,8 @@ import pytest
 
 from defcvr.analyses.audit import audit
 from defcvr.data.logs import SyntheticLogSource
-from defcvr.data.logs.world import SHAPES
+from defcvr.data.simulate.clicks import SHAPES
+from logs import log_samples
 from logs.log_samples import CLEAN, framed, olist, simulated, written
 
 
@@ -27,7 +28,7 @@ def test_a_clean_log_raises_nothing_and_its_rate_is_recovered(shape):
     source = SyntheticLogSource(rows=60_000, days=45, delay_shape=shape, selection=1)
     result = audit(source)
     assert result.findings == ()
-    truth = source.clicks().columns["true_cvr"].mean()
+    truth = log_samples.truth(source)[0].mean()
     assert result.figures["corrected_cvr"] == pytest.approx(truth, rel=0.06)
     assert result.figures["population_cvr"] == pytest.approx(source.base_rate, rel=0.08)
     assert shape == "none" or result.figures["raw_cvr"] < 0.92 * truth

@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 
 import defcvr
-from defcvr.analyses.replay import schedule
 from defcvr.cli.main import main
 from defcvr.data.logs import LogSource
+from defcvr.experiments.rolling import backtest_cutoffs
 from user_samples import COLUMNS, arguments, exported
 
 QUICK = COLUMNS | {"method": "logreg_dfm"}
@@ -49,7 +49,7 @@ def test_it_does_not_pay_where_conversions_come_at_once():
 )
 def test_default_tests_end_with_the_last_final_label(settings, days, length):
     source = LogSource(**COLUMNS, **settings).with_frames(exported())
-    cutoffs, test_days = schedule(source, 4)
+    cutoffs, test_days = backtest_cutoffs(source.open(), 4)
     assert ([source.span().label(day) for day in cutoffs], test_days) == (days, length)
 
 

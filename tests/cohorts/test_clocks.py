@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from changing_logs import SHAPES, World
-from defcvr.cohorts import Clicks, CohortModel, Pending
+from defcvr.cohorts.clicks import Clicks
 from defcvr.cohorts.level import Level, Track, logit_shift
+from defcvr.cohorts.model import CohortModel
+from defcvr.cohorts.pending import Pending
 from defcvr.data.table import Clock, Table
 
 KINDS = [

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from defcvr.data.logs import LogSource, SyntheticLogSource
+from defcvr.data.simulate.clicks import arrived
 
 CLEAN = """\
 clicked_at,bought_at,campaign,price
@@ -38,6 +39,14 @@ def framed(clicks, conversions=None, **settings):
 def simulated(**settings):
     """An export of a synthetic log, as a pandas frame."""
     return SyntheticLogSource(**{"rows": 3000} | settings).frame().to_pandas()
+
+
+def truth(source, rows=slice(None)):
+    """Of these rows of a synthetic log's `clicks()`: the true CVR, and the share of it arrived."""
+    snapshot, shape, horizon = source.open().snapshot, source.delay_shape, source.horizon()
+    cvr, mean = (snapshot.events.number(name)[snapshot.train] for name in source.roles().truth)
+    share = arrived(shape, np.minimum(snapshot.elapsed, horizon), mean)
+    return cvr[rows], (share / arrived(shape, np.array(horizon), mean))[rows]
 
 
 def assert_same(one, other):

@@ -5,8 +5,7 @@ import signal
 
 import pytest
 
-from defcvr.data.logs import LogSource, shelf
-from defcvr.data.logs import source as source_module
+from defcvr.data.pipeline import cache, events
 from defcvr.errors import DefcvrError
 from logs.log_samples import CLEAN, assert_same, written
 
@@ -17,11 +16,6 @@ def entries(tmp_path, monkeypatch):
     return lambda: sorted(p for p in (tmp_path / "cache/logs").glob("*") if p.name != "locks")
 
 
-def anew(source, **settings):
-    """The same source with nothing kept in memory."""
-    return LogSource(**{k: v for k, v in vars(source).items() if k[0] != "_"} | settings)
-
-
 def test_a_file_is_parsed_once_for_all_cut_offs_and_again_when_it_changes(
     tmp_path, entries, monkeypatch
 ):
@@ -29,8 +23,8 @@ def test_a_file_is_parsed_once_for_all_cut_offs_and_again_when_it_changes(
     stamp = source.stamp()
     source.load(0)
     with monkeypatch.context() as patch:
-        patch.setattr(source_module, "parse", None)
-        assert len(anew(source, as_of="2024-03-10").clicks()) == 2
+        patch.setattr(events, "_read", None)
+        assert len(source.replace(as_of="2024-03-10").clicks()) == 2
     assert len(entries()) == 3
     written(tmp_path, CLEAN + "2024-03-21 00:00:01,,a,1\n")
     assert source.stamp() != stamp
@@ -42,14 +36,14 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, entries):
     source.load(0)
     for entry in entries():
         max(entry.iterdir(), key=lambda file: file.stat().st_size).write_bytes(b"cut")
-    assert_same(anew(source), anew(source, cache=False))
+    assert_same(source, source.replace(cache=False))
 
 
 def test_a_full_disk_leaves_nothing(tmp_path, entries, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(shelf.os, "fsync", full)
+    monkeypatch.setattr(cache.os, "fsync", full)
     with pytest.raises(DefcvrError, match=r"No space left.*dataset\.cache=false"):
         written(tmp_path, CLEAN).load(0)
     assert not entries()
@@ -61,7 +55,7 @@ def test_old_entries_are_evicted_and_stay_readable_for_their_users(tmp_path, ent
     first = source.clicks()
     written(tmp_path, CLEAN, "other.csv").load(0)
     assert len(entries()) == 1
-    assert first.codes().tolist() == anew(source, cache=False).clicks().codes().tolist()
+    assert first.codes().tolist() == source.replace(cache=False).clicks().codes().tolist()
 
 
 def test_eviction_removes_only_entries(tmp_path, entries, monkeypatch):
@@ -88,15 +82,15 @@ def _fill_and_die(store):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_processes_share_one_entry_and_clear_up_after_a_kill(entries):
-    context, key = multiprocessing.get_context("fork"), shelf.digest("shared")
-    killed = context.Process(target=shelf.shelved, args=(key, _fill_and_die))
+    context, key = multiprocessing.get_context("fork"), ("shared",)
+    killed = context.Process(target=cache.cached, args=(key, _fill_and_die))
     killed.start()
     killed.join()
     assert [entry.name[:8] for entry in entries()] == [".partial"]
 
     seen = context.SimpleQueue()
     racers = [
-        context.Process(target=lambda: seen.put(shelf.shelved(key, _fill).json("value")))
+        context.Process(target=lambda: seen.put(cache.cached(key, _fill).json("value")))
         for _ in range(3)
     ]
     for racer in racers:
@@ -106,4 +100,4 @@ def test_processes_share_one_entry_and_clear_up_after_a_kill(entries):
         assert racer.exitcode == 0
     [filler] = {seen.get() for _ in racers}
     assert filler != killed.pid
-    assert [entry.name for entry in entries()] == [key]
+    assert [entry.name.isalnum() for entry in entries()] == [True]

@@ -181,7 +181,8 @@ def test_replaying_grouping_and_writing_rows(tmp_path):
     whole = written(tmp_path, frame.to_parquet(), "log.parquet", key="id", window="7d")
     source = whole.at(whole.span().first_click // 1 + 14, test_days=2)
     assert source.as_of == "2024-01-15"
-    assert source.log() is whole.log()
+    log = whole.open()
+    assert source.open(log).events is log.events
     assert_same(pickle.loads(pickle.dumps(source)), source)
     before = frame[frame["clicked_at"] < "2024-01-15"]
     after = frame[frame["clicked_at"].between("2024-01-15", "2024-01-17")]

@@ -15,8 +15,8 @@ def source(frame, **settings):
 
 
 def lag(frame, **settings):
-    cut = source(frame, **settings).cut()
-    return (cut.cutoff - cut.observed) / DAY
+    snapshot = source(frame, **settings).open().snapshot
+    return (snapshot.cutoff - snapshot.observed) / DAY
 
 
 def to_the_day(frame):
@@ -70,7 +70,7 @@ def test_a_real_collapse_is_not_a_stop():
 def test_counts_are_evidence_as_their_clicks_are():
     rows = to_the_day(World(daily=3000, window=4).frame(1))[["click_time", "conversion_time"]]
     counts = rows.groupby(list(rows), dropna=False).size().rename("n").reset_index()
-    one, other = source(rows).cut(), source(counts, weight="n").cut()
+    one, other = source(rows).open().snapshot, source(counts, weight="n").open().snapshot
     assert other.silence.due == pytest.approx(one.silence.due, rel=0.1)
     assert other.counts["clicks_not_followed"] == one.counts["clicks_not_followed"] > 2500
 
@@ -80,16 +80,16 @@ def test_any_number_of_placeholders_is_stray(column, share):
     frame = World(daily=30).frame()
     rows = frame[frame["conversion_time"].isna()].sample(frac=share, random_state=0).index
     frame.loc[rows, column] = pd.Timestamp("2099-12-31")
-    cut = source(frame).cut()
-    assert len(cut.strays) == len(rows)
-    assert cut.elapsed.min() < 0.5
+    snapshot = source(frame).open().snapshot
+    assert len(snapshot.strays) == len(rows)
+    assert snapshot.elapsed.min() < 0.5
 
 
 def test_the_last_conversions_of_a_complete_log_are_not_stray():
     for seed in range(10):
         world = World(seed, daily=40)
-        cut = source(world.frame(stale=-30)).cut()
-        assert (len(cut.strays), np.isfinite(cut.delay).sum()) == (
+        snapshot = source(world.frame(stale=-30)).open().snapshot
+        assert (len(snapshot.strays), np.isfinite(snapshot.delay).sum()) == (
             0,
             np.isfinite(world.arrival).sum(),
         )
@@ -97,9 +97,9 @@ def test_the_last_conversions_of_a_complete_log_are_not_stray():
 
 def test_conversions_may_run_on_after_the_clicks():
     world = World(daily=300)
-    cut = source(world.frame(stale=-10)).cut()
-    assert cut.observed == cut.cutoff
-    assert cut.elapsed.min() == pytest.approx(10, abs=0.5)
+    snapshot = source(world.frame(stale=-10)).open().snapshot
+    assert snapshot.observed == snapshot.cutoff
+    assert snapshot.elapsed.min() == pytest.approx(10, abs=0.5)
 
 
 @pytest.mark.parametrize("column", ["click_time", "conversion_time"])
@@ -121,7 +121,7 @@ def test_weights_that_cannot_be_clicks_are_refused(converted, otherwise, message
     frame = World(daily=20).frame()
     frame["w"] = np.where(frame["conversion_time"].notna(), converted, otherwise)
     with pytest.raises(DefcvrError, match=message):
-        source(frame, weight="w").cut(strict=False)
+        source(frame, weight="w").open().unchecked_snapshot.refuse_faults()
 
 
 def test_a_heavy_row_is_limited_only_if_it_does_not_fit_its_day():

@@ -132,12 +132,12 @@ def test_one_decimal_mark_holds_for_a_column_in_every_batch(tmp_path, monkeypatc
     prices = ["1.234"] * 40
     prices.insert(40 * late, "2,5")
     text = as_csv([HEADER.split(","), *(["2024-03-01", "", "a", p] for p in prices)], delimiter)
-    assert set(written(tmp_path, text).log().number("price")) == {1234, 2.5}
+    assert set(written(tmp_path, text).open().events.number("price")) == {1234, 2.5}
 
 
 def test_each_column_may_have_its_own_decimal_mark(tmp_path):
     text = HEADER.replace(",", ";") + ";w\n2024-03-01;;a;0.5;2,5\n2024-03-01;;a;1.234;1.234\n"
-    log = written(tmp_path, text, weight="w").log()
+    log = written(tmp_path, text, weight="w").open().events
     assert (log.number("price")[1], log.number("w")[1]) == (1.234, 1234)
 
 
@@ -175,21 +175,21 @@ def test_a_stray_quote_is_refused_with_its_place(tmp_path, monkeypatch, notes, a
     for delimiter, end in (",", "\n"), ("\t", "\r\n"), (";", "\r"), ("|", "\n\n"):
         text = "Clicks\n" + end.join(map(delimiter.join, noted(at, notes)))
         with pytest.raises(DefcvrError, match=r"log.csv, row 20: .*column 'note'.*close or remove"):
-            written(tmp_path, text, cache=False).log()
+            written(tmp_path, text, cache=False).open()
 
 
 def test_a_stray_quote_closed_in_another_column_is_refused(tmp_path):
     rows = noted(2, {20: '"red shoes'})
     rows[20][1], rows[21][3] = '",,,,,,,,"', '27"'
     with pytest.raises(DefcvrError, match=r"row 20: .*quotation mark.*column 'note'"):
-        written(tmp_path, "\n".join(map(",".join, rows))).log()
+        written(tmp_path, "\n".join(map(",".join, rows))).open()
 
 
 def test_a_stray_quote_among_the_conversions_is_refused(tmp_path):
     (tmp_path / "sales.csv").write_text('item,price,bought_at\n"a,1,2024-03-09\nb",2,2024-03-09\n')
     text = as_csv(noted(0, {}), ",")
     with pytest.raises(DefcvrError, match=r"sales.csv, row 1: .*column 'item'"):
-        written(tmp_path, text, conversions=tmp_path / "sales.csv", key="price", numeric=[]).log()
+        written(tmp_path, text, conversions=tmp_path / "sales.csv", key="price", numeric=[]).open()
 
 
 @pytest.mark.parametrize("at", [0, 2, 4])
@@ -230,9 +230,9 @@ def test_a_table_that_keeps_replaced_files_is_refused(tmp_path, monkeypatch, mar
     source = LogSource(**COLUMNS)
     for path in (table, "../..", ".", "*.parquet", tmp_path / "**/*.parquet", tmp_path / "link"):
         with pytest.raises(DefcvrError, match=f"clicks is an? {kind} table.*Export"):
-            source.replace(path=path).log()
+            source.replace(path=path).open()
     for path in ("0.parquet", "../../plain"):
-        assert len(source.replace(path=path).log()) == 100
+        assert len(source.replace(path=path).open().events) == 100
 
 
 def test_every_container_gives_the_same_data(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from defcvr.data.encoder import FIRST, MISSING, UNSEEN, Categorical, Encoder, Numeric
+from defcvr.data.encoder import CONSTANT, FIRST, MISSING, UNSEEN, Categorical, Encoder
 from defcvr.data.io import inputs
 from defcvr.data.logs import LogSource, streams
 from defcvr.errors import DefcvrError
@@ -49,9 +49,8 @@ def test_the_test_rows_encode_again_as_they_did_in_training(tmp_path, monkeypatc
     with streams.writing(tmp_path / name) as write:
         for batch in data.test.identity.to_batches():
             write(batch)
-    hints = json.loads(json.dumps(source.hints()))
-    for piece in streams.read(tmp_path / name, data.encoder, hints):
-        np.testing.assert_array_equal(piece.codes, data.encoder.encode(piece.columns))
+    hints = json.loads(json.dumps(source.open().reading()))
+    np.testing.assert_array_equal(data.encoder.encode(data.test.identity), data.test.codes)
     np.testing.assert_array_equal(codes(tmp_path / name, data.encoder, hints), data.test.codes)
 
 
@@ -62,10 +61,10 @@ def test_elapsed_time_is_counted_as_in_training(resolution):
     data = source.load(0)
     timing = {"time": "clicked_at", "as_of": source.as_of, "resolution": data.clock.resolution}
     [piece] = streams.read(frame, data.encoder, **timing)
-    np.testing.assert_allclose(piece.extra, source.clicks().elapsed, rtol=1e-6)
+    np.testing.assert_allclose(piece.elapsed, source.clicks().elapsed, rtol=1e-6)
     np.testing.assert_array_equal(piece.codes, source.clicks().codes())
     [piece] = streams.read(frame, data.encoder, number="price")
-    np.testing.assert_array_equal(piece.extra, frame["price"])
+    np.testing.assert_array_equal(piece.elapsed, frame["price"])
 
 
 def test_a_stray_quote_in_rows_to_score_is_refused(tmp_path):
@@ -80,19 +79,21 @@ def trained_on(folder, *files, delimiter="\t", **settings):
     for number, (time, price) in enumerate(files):
         rows = {"clicked_at": [time], "bought_at": "", "campaign": "a", "price": price}
         pd.DataFrame(rows).to_csv(folder / f"log/{number}.csv", sep=delimiter, index=False)
-    return json.loads(json.dumps(LogSource(path=folder / "log", **COLUMNS | settings).hints()))
+    return json.loads(
+        json.dumps(LogSource(path=folder / "log", **COLUMNS | settings).open().reading())
+    )
 
 
 def first_price(folder, hints, cells, delimiter="\t"):
     """None if it is refused with the setting that helps."""
     pd.DataFrame({"id": 1, "price": cells}).to_csv(folder / "new.csv", sep=delimiter, index=False)
     try:
-        [piece] = streams.read(folder / "new.csv", Encoder((Numeric("price", ()),)), hints)
+        [piece] = streams.read(folder / "new.csv", Encoder((CONSTANT,)), hints, number="price")
     except DefcvrError as error:
         if re.search(r"row 1, column 'price'.*dataset\.decimal", str(error)):
             return None
         raise
-    return piece.columns["price"][0].as_py()
+    return piece.elapsed[0]
 
 
 @pytest.mark.parametrize(
@@ -132,7 +133,7 @@ def test_the_mark_that_training_used_outranks_its_setting_and_its_delimiter(tmp_
 
 
 def test_typed_numbers_settle_no_mark(tmp_path):
-    hints = framed(simulated()).hints()
+    hints = framed(simulated()).open().reading()
     assert first_price(tmp_path, hints, ["1.234"]) == 1.234
     assert first_price(tmp_path, hints, ["1.234", "0,5"]) is None
     assert first_price(tmp_path, hints, ["1,234"]) is None
@@ -143,10 +144,9 @@ def test_without_conventions_each_file_settles_its_own_mark(tmp_path):
 
 
 def test_the_hints_are_of_the_files_as_they_were_read(tmp_path):
-    source = written(tmp_path, CLEAN)
-    source.load(0)
+    log = written(tmp_path, CLEAN).open()
     (tmp_path / "log.csv").unlink()
-    assert first_price(tmp_path, source.hints(), ["1,234"]) == 1234
+    assert first_price(tmp_path, log.load(0).provenance["reading"], ["1,234"]) == 1234
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_a_date_reads_in_the_order_of_training_or_is_refused(
         with pytest.raises(DefcvrError, match=r"row 1, column 'at'.*dataset\.date_format"):
             list(pieces)
     else:
-        assert next(pieces).extra[0] == days
+        assert next(pieces).elapsed[0] == days
 
 
 def test_rows_pass_through_unchanged(tmp_path):

@@ -153,3 +153,10 @@ def test_it_needs_no_lightning():
     )
     settings = "predict", "model=model", "input=new.csv", "output=scored.csv"
     subprocess.run([sys.executable, "-c", code, *settings], check=True)
+
+
+def test_predicting_does_not_import_what_fits_the_cohort_model():
+    code = (
+        "import sys, defcvr.serving.predict; assert 'defcvr.cohorts.inference' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,6 +8,7 @@ from defcvr.data.logs import SyntheticLogSource
 from defcvr.data.ratings import CoatSource, Injection, SyntheticSource
 from defcvr.delays import FSIW
 from defcvr.errors import DefcvrError
+from logs.log_samples import truth
 from ratings.rating_files import coat_files, write_folder
 from samples import predicted, trained
 
@@ -46,8 +47,8 @@ def test_estimated_fsiw_weights_mend_a_model_that_is_a_fifth_too_low():
 
 
 def test_true_fsiw_weights_match_the_oracle(monkeypatch):
-    data, truth = LOG.load(0), LOG.clicks().take(LOG.load(0).train.rows).columns
-    cvr, arrived = truth["true_cvr"], truth["true_arrived"]
+    data = LOG.load(0)
+    cvr, arrived = truth(LOG, data.train.rows)
     weight = np.where(data.train.converted, 1 / arrived, (1 - cvr) / (1 - cvr * arrived))
     assert weight.mean() == pytest.approx(1, abs=0.01)
     monkeypatch.setattr(FSIW, "prepare", lambda _, table: table.with_columns(fsiw_weight=weight))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from defcvr.cohorts import CohortModel
-from defcvr.data.logs.cut import Cut
-from defcvr.data.logs.observation import OUTAGE_LEVEL
+from defcvr.cohorts.model import CohortModel
+from defcvr.data.pipeline.observation import OUTAGE_LEVEL
+from defcvr.data.pipeline.snapshot import Snapshot
 from defcvr.data.table import Floats, sums
 from defcvr.data.times import DAY, HOUR
 
@@ -29,15 +29,16 @@ class Arrivals:
     unit: float
 
     @classmethod
-    def of(cls, cut: Cut, cohorts: CohortModel) -> "Arrivals":
+    def of(cls, snapshot: Snapshot, cohorts: CohortModel) -> "Arrivals":
         curve = cohorts.clicks.curve
-        clicks, step = cut.click_times(cut.train), max(cut.tick, HOUR)
-        seen = cut.seen_converting(cut.train)
-        conversions, weight = cut.conversion_times(cut.train[seen]), cut.tempered_weight
+        clicks, step = snapshot.click_times(snapshot.train), max(snapshot.grid.tick, HOUR)
+        seen, moments = snapshot.conversions(snapshot.train, snapshot.observed)
+        conversions, weight = snapshot.grid.axis.local(moments), snapshot.tempered_weight
         weight = np.ones(len(clicks), np.float32) if weight is None else weight
         first = int(clicks.min()) // DAY
         end = min(
-            cut.wall(cut.observed), max(int(clicks.max()) + cut.window, conversions.max()) + 1
+            snapshot.grid.wall(snapshot.observed),
+            max(int(clicks.max()) + snapshot.window, conversions.max()) + 1,
         )
         steps = -((first * DAY - end) // step)
         clicked = sums((clicks - first * DAY) // step, weight, steps)[:steps]
@@ -46,7 +47,7 @@ class Arrivals:
         due = np.fft.irfft(np.fft.rfft(clicked, size) * np.fft.rfft(chances, size))[:steps]
         due[-1] *= (end - first * DAY) / step - (steps - 1)
         expected = sums(np.arange(steps) * step // DAY, np.maximum(due, 0))
-        expected *= weight[~np.isnan(cut.delay)].sum(dtype=float) / max(expected.sum(), 1e-9)
+        expected *= weight[snapshot.converted].sum(dtype=float) / max(expected.sum(), 1e-9)
         days = np.clip(conversions // DAY - first, 0, len(expected) - 1)
         recorded = sums(days, weight[seen], len(expected))
         if len(expected) >= 21:  # A business that closes at weekends has no gap there.
@@ -54,7 +55,7 @@ class Arrivals:
             shares = [sums(weekday, n) / max(n.sum(), 1e-9) for n in (recorded, expected)]
             expected *= np.minimum(shares[0] / np.maximum(shares[1], 1e-9), 7)[weekday]
         unit = max(
-            float(weight[seen & (weight > 0)].mean()),
+            float(weight[seen].mean(where=weight[seen] > 0)),
             cohorts.common.posterior.dispersion * weight.mean(dtype=float).clip(max=1),
         )
         return cls(first, recorded, expected, unit)

@@ -10,15 +10,18 @@ import pyarrow as pa
 from defcvr.analyses import audit_checks as checks
 from defcvr.analyses.arrivals import Arrivals
 from defcvr.analyses.audit_checks import Finding
-from defcvr.analyses.open_clicks import OpenClicks
+from defcvr.analyses.open_clicks import OpenClicks, featureless_cohorts, featureless_table
 from defcvr.analyses.result import AnalysisResult
 from defcvr.data.curve import DelayCurve
-from defcvr.data.dataset import Source
-from defcvr.data.logs import ClickSource
-from defcvr.data.logs.cut import Cut, counted
-from defcvr.data.logs.views import numbered
-from defcvr.data.table import Flags, Floats, sums
-from defcvr.data.times import DAY, Axis, in_words
+from defcvr.data.dataset import Loader, Source
+from defcvr.data.logs import ClickLog, ClickSource
+from defcvr.data.pipeline.notes import describe
+from defcvr.data.pipeline.snapshot import Snapshot
+from defcvr.data.pipeline.views import numbered
+from defcvr.data.table import Floats, sums
+from defcvr.data.times import DAY, TimeAxis, in_words
+from defcvr.data.weights import effective_share
+from defcvr.errors import counted
 from defcvr.experiments.inputs import inputs_of
 from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
@@ -49,7 +52,7 @@ class Audit(AnalysisResult):
     arrivals: Arrivals | None
     findings: tuple[Finding, ...]
     notes: tuple[str, ...]
-    axis: Axis
+    axis: TimeAxis
     inputs: tuple[Path, ...] = ()
 
     @property
@@ -63,15 +66,16 @@ class Audit(AnalysisResult):
         if not corrected:
             return "No conversion was seen within the window."
         late = f"{self.figures['late_share']:.0%} of the conversions seen came after the window"
-        cut_off = any(finding.kind == "short_window" for finding in self.findings)
+        short_window = any(finding.kind == "short_window" for finding in self.findings)
         if (short := 1 - raw / corrected) < 0.005:
-            if cut_off:
+            if short_window:
                 return f"The conversion rate within the window is {_percent(raw)}, but {late}."
             return f"The conversion rate is {_percent(raw)}; the delay does not distort it."
-        return (
+        verdict = (
             f"The raw conversion rate is {_percent(raw)}, and {_percent(corrected)} once corrected "
             f"for the delay: ignoring the delay puts it {short:.0%} too low."
-        ) + f" Besides, {late}." * cut_off
+        )
+        return f"{verdict} Besides, {late}." if short_window else verdict
 
     def sentences(self) -> list[str]:
         """The other figures, in words."""
@@ -178,40 +182,34 @@ def _percent(rate: float) -> str:
 
 def audit(source: Source) -> Audit:
     """Measures and checks the clicks before the cut-off. Impossible rows are reported, not used."""
-    source = ClickSource.required(source, "An audit")
-    cut = source.cut(strict=False)
-    converted, clicks = ~np.isnan(cut.delay), OpenClicks.featureless(cut)
-    weight = np.ones(len(converted), int) if cut.weight is None else cut.weight.astype(float)
-    cohorts = clicks.cohorts if clicks else None
-    curve = cohorts.clicks.curve if cohorts else None
-    total, seen = weight.sum().item(), weight[converted].sum().item()
+    snapshot = ClickSource.required(source, "An audit").open().unchecked_snapshot
+    count, given = len(snapshot.train), snapshot.weight
+    weight = np.ones(count, int) if given is None else given.astype(float)
+    total, seen = weight.sum().item(), weight[snapshot.converted].sum().item()
     figures = {
         "clicks": total,
         "conversions": seen,
-        "immature_share": float(weight @ (cut.elapsed < cut.clock.maturity) / total),
-        "window_days": cut.clock.window,
-        "late_share": checks.late_share(cut),
+        "immature_share": float(weight @ (snapshot.elapsed < snapshot.clock.maturity) / total),
+        "window_days": snapshot.clock.window,
+        "late_share": checks.late_share(snapshot),
         "raw_cvr": seen / total,
-    } | {f"data/{name}": count for name, count in cut.counts.items()}
-    if clicks:
-        figures |= _corrected(clicks, weight, converted)
-    findings = checks.findings(cut, cohorts)
+    } | {f"data/{name}": number for name, number in snapshot.counts.items()}
+    clicks = curve = arrivals = None
+    if cohorts := featureless_cohorts(snapshot):
+        clicks = OpenClicks(snapshot, featureless_table(snapshot), cohorts)
+        curve, arrivals = cohorts.clicks.curve, Arrivals.of(snapshot, cohorts)
+        figures |= _corrected(clicks, weight)
+    findings = checks.findings(snapshot, cohorts, arrivals)
     figures["findings"] = len(findings)
+    by_day, notes = _by_day(snapshot, clicks, weight), describe(snapshot)
     return Audit(
-        figures,
-        curve,
-        _by_day(cut, clicks, weight, converted),
-        Arrivals.of(cut, cohorts) if cohorts else None,
-        findings,
-        tuple(source.notes(cut)),
-        cut.log.axis,
-        inputs_of(source),
+        figures, curve, by_day, arrivals, findings, notes, snapshot.grid.axis, inputs_of(source)
     )
 
 
-def _corrected(clicks: OpenClicks, weight: Floats, converted: Flags) -> dict[str, float]:
-    cut, curve, to_come = clicks.cut, clicks.cohorts.clicks.curve, clicks.to_come()
-    final = weight * converted + to_come
+def _corrected(clicks: OpenClicks, weight: Floats) -> dict[str, float]:
+    snapshot, curve, to_come = clicks.snapshot, clicks.cohorts.clicks.curve, clicks.to_come()
+    final = weight * snapshot.converted + to_come
     figures = {
         "corrected_cvr": float(final.sum() / weight.sum()),
         "conversions_to_come": float(to_come.sum()),
@@ -219,21 +217,23 @@ def _corrected(clicks: OpenClicks, weight: Floats, converted: Flags) -> dict[str
         "delay/p90_days": float(curve.quantile(0.9)),
         "delay/follow_up_days": curve.follow_up,
     }
-    if (propensity := cut.column(cut.log.layout.propensity, cut.train)) is not None:
+    propensity = snapshot.column(snapshot.events.roles.propensity, snapshot.train)
+    if propensity is not None:
         figures |= {
             "population_cvr": float((final / propensity).sum() / (weight / propensity).sum()),
             "propensity/min": float(propensity.min()),
-            "propensity/effective_share": checks.effective_share(propensity),
+            "propensity/effective_share": effective_share(propensity),
         }
     return figures
 
 
-def _by_day(cut: Cut, clicks: OpenClicks | None, weight: Floats, converted: Flags) -> pa.Table:
-    days, day = numbered(cut.click_times(cut.train) // DAY)
-    total, seen = (np.bincount(day, weight * x).astype(weight.dtype) for x in (1, converted))
+def _by_day(snapshot: Snapshot, clicks: OpenClicks | None, weight: Floats) -> pa.Table:
+    days, day = numbered(snapshot.click_times(snapshot.train) // DAY)
+    total = sums(day, weight).astype(weight.dtype)
+    seen = sums(day, weight * snapshot.converted).astype(weight.dtype)
     arrived, final = total, dict.fromkeys(("expected", "lower", "upper"), seen)
     if clicks:
-        arrived = sums(day, weight * clicks.cohorts.clicks.curve.arrived(cut.elapsed))
+        arrived = sums(day, weight * clicks.cohorts.clicks.curve.arrived(snapshot.elapsed))
         final = clicks.totals(day, len(days))[0]
     shares = {
         "arrived": arrived,
@@ -242,16 +242,15 @@ def _by_day(cut: Cut, clicks: OpenClicks | None, weight: Floats, converted: Flag
         "corrected_lower": final["lower"],
         "corrected_upper": final["upper"],
     }
-    dates = [cut.log.axis.spell(number * DAY) for number in days.tolist()]
+    dates = [snapshot.grid.axis.spell(number * DAY) for number in days.tolist()]
     return pa.table(
         {"date": dates, "day": days, "clicks": total, "conversions": seen}
         | {name: part / np.where(total > 0, total, np.nan) for name, part in shares.items()}
     )
 
 
-def training_warnings(source: Source) -> tuple[str, ...]:
-    """The findings that bear on a model of this source; none for ratings."""
-    if not isinstance(source, ClickSource):
+def training_warnings(opened: Loader) -> tuple[str, ...]:
+    """The findings that bear on a model of this data; none for ratings."""
+    if not isinstance(opened, ClickLog):
         return ()
-    clicks = OpenClicks.featureless(cut := source.cut())
-    return checks.warnings(cut, clicks.cohorts if clicks else None)
+    return checks.warnings(opened.snapshot, featureless_cohorts(opened.snapshot))

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from defcvr.analyses.arrivals import EVIDENCE, Arrivals
-from defcvr.cohorts import CohortModel
+from defcvr.cohorts.model import CohortModel
 from defcvr.data.curve import DelayCurve
-from defcvr.data.logs.cut import Cut, counted
-from defcvr.data.logs.parsed import factorize
-from defcvr.data.table import Flags, Floats
-from defcvr.data.times import DAY, NEVER, in_words
-from defcvr.data.weights import effective_rows
+from defcvr.data.pipeline.snapshot import Snapshot
+from defcvr.data.table import Flags
+from defcvr.data.times import DAY, in_words
+from defcvr.data.weights import effective_share
+from defcvr.errors import counted
 
 _FEW_CONVERSIONS = 30
+"""With fewer, chance alone moves the rate by a fifth."""
 _UNSEEN_SHARE = 0.1
 """The share of conversions that may rest on the extrapolated tail of the delay curve."""
 _LATE_SHARE = 0.2
@@ -24,8 +25,9 @@ _SURGE = 1.5
 """How many times the usual conversions make a surge."""
 _MOST_GAPS = 5
 _LEAK_PURITY = 0.95
-_EFFECTIVE_SHARE = 0.2
-_UNCOVERED_SHARE = 0.05
+"""The share of converted rows from which a kind of cell gives the label away."""
+_EFFECTIVE_SHARE, _UNCOVERED_SHARE = 0.2, 0.05
+"""Overlap is poor if weights leave less of the rows, or more displays lie below all clicks."""
 
 
 @dataclass(frozen=True)
@@ -45,38 +47,40 @@ class Finding:
         return f"{self.problem} {self.remedy}"
 
 
-def findings(cut: Cut, cohorts: CohortModel | None) -> tuple[Finding, ...]:
-    """All of them. `cohorts` is None if the log has no conversion."""
-    curve = cohorts.clicks.curve if cohorts else None
+def findings(
+    snapshot: Snapshot, cohorts: CohortModel | None, arrivals: Arrivals | None
+) -> tuple[Finding, ...]:
+    """All of them. `cohorts` and `arrivals` are None if the log has no conversion."""
     return (
-        *impossible_rows(cut),
-        *leaks(cut),
-        *stray_times(cut),
-        *late_feed(cut),
-        *(tracking_gaps(cut, Arrivals.of(cut, cohorts)) if cohorts else ()),
-        *(surges(cut, cohorts) if cohorts else ()),
-        *follow_up(cut, curve),
-        *short_window(cut),
-        *overlap(cut),
+        *impossible_rows(snapshot),
+        *leaks(snapshot),
+        *stray_times(snapshot),
+        *late_feed(snapshot),
+        *(tracking_gaps(snapshot, arrivals) if arrivals else ()),
+        *(surges(snapshot, cohorts) if cohorts else ()),
+        *follow_up(snapshot, cohorts.clicks.curve if cohorts else None),
+        *short_window(snapshot),
+        *overlap(snapshot),
     )
 
 
-def warnings(cut: Cut, cohorts: CohortModel | None) -> tuple[str, ...]:
-    """The findings that bear on a model or a forecast, apart from those that the cut describes."""
-    described = {*impossible_rows(cut), *late_feed(cut)}
-    return tuple(str(finding) for finding in findings(cut, cohorts) if finding not in described)
+def warnings(snapshot: Snapshot, cohorts: CohortModel | None) -> tuple[str, ...]:
+    """The findings that bear on a model or a forecast, apart from those that the notes give."""
+    noted = {*impossible_rows(snapshot), *late_feed(snapshot)}
+    found = findings(snapshot, cohorts, Arrivals.of(snapshot, cohorts) if cohorts else None)
+    return tuple(str(finding) for finding in found if finding not in noted)
 
 
-def impossible_rows(cut: Cut) -> Iterator[Finding]:
-    for fault in cut.faults:
+def impossible_rows(snapshot: Snapshot) -> Iterator[Finding]:
+    for fault in snapshot.faults:
         yield Finding("impossible_rows", f"The log has {fault.problem}", fault.remedy)
-    if count := cut.counts["repeated_keys"]:
+    if count := snapshot.counts["repeated_keys"]:
         yield Finding(
             "keys",
-            f"The key '{cut.log.layout.key}' repeats in {counted(count, 'click')}.",
+            f"The key '{snapshot.events.roles.key}' repeats in {counted(count, 'click')}.",
             "Only the earliest click of each key is used; check that the key names one click.",
         )
-    if count := cut.counts["conversions_without_click"]:
+    if count := snapshot.counts["conversions_without_click"]:
         yield Finding(
             "keys",
             f"The log has {counted(count, 'conversion')} without a click.",
@@ -84,42 +88,42 @@ def impossible_rows(cut: Cut) -> Iterator[Finding]:
         )
 
 
-def stray_times(cut: Cut) -> Iterator[Finding]:
+def stray_times(snapshot: Snapshot) -> Iterator[Finding]:
     """Placeholders such as 1970-01-01, and typing errors such as 2099."""
-    days = cut.click_times(cut.train) // DAY
+    grid, days = snapshot.grid, snapshot.click_times(snapshot.train) // DAY
     counts = np.bincount(days - days.min())
     low, high = np.searchsorted(np.cumsum(counts), np.array([0.01, 0.99]) * len(days))
-    margin = max(2 * (high - low), 2 * cut.window // DAY, 90)
+    margin = max(2 * (high - low), 2 * snapshot.window // DAY, 90)
     if early := int(counts[: max(low - margin, 0)].sum()):
+        period = grid.wall(snapshot.observed) // DAY - days.min() - low + margin
         yield Finding(
             "stray_times",
             f"The log has {counted(early, 'click')} long before all the others, such as "
-            f"{cut.log.axis.spell(int(days.min()) * DAY)}.",
-            "Mend them, or leave them out with "
-            f"dataset.train_period={cut.wall(cut.observed) // DAY - days.min() - low + margin}d.",
+            f"{grid.axis.spell(int(days.min()) * DAY)}.",
+            f"Mend them, or leave them out with dataset.train_period={period}d.",
         )
-    if len(cut.strays):
+    if len(strays := snapshot.strays):
         yield Finding(
             "stray_times",
-            f"The log has {counted(len(cut.strays), 'time')} long after all the others, such as "
-            f"{cut.spell(int(cut.strays.max()))}.",
+            f"The log has {counted(len(strays), 'time')} long after all the others, such as "
+            f"{grid.spell(int(strays.max()))}.",
             "They are set aside. Mend any that stand for real clicks or conversions.",
         )
 
 
-def late_feed(cut: Cut) -> Iterator[Finding]:
-    if cut.silence and cut.silence.due > EVIDENCE:
+def late_feed(snapshot: Snapshot) -> Iterator[Finding]:
+    if snapshot.silence and snapshot.silence.due > EVIDENCE:
         yield Finding(
             "tracking_gap",
-            f"Conversions stop at {cut.spell(cut.observed)}, "
-            f"{in_words(cut.cutoff - cut.observed)} before the cut-off, though about "
-            f"{cut.silence.due:,.0f} more were due.",
+            f"Conversions stop at {snapshot.grid.spell(snapshot.observed)}, "
+            f"{in_words(snapshot.cutoff - snapshot.observed)} before the cut-off, though about "
+            f"{snapshot.silence.due:,.0f} more were due.",
             "Observation is taken to end there. Export the conversions again for fresher results.",
         )
 
 
-def surges(cut: Cut, cohorts: CohortModel) -> Iterator[Finding]:
-    end, half_day = cut.wall(cut.observed), DAY // 2
+def surges(snapshot: Snapshot, cohorts: CohortModel) -> Iterator[Finding]:
+    end, half_day = snapshot.grid.wall(snapshot.observed), DAY // 2
     for shock in cohorts.common.shocks():
         if shock.count > _SURGE * shock.usual:
             first, last = end - round(shock.start * DAY), end - round(shock.stop * DAY)
@@ -128,75 +132,75 @@ def surges(cut: Cut, cohorts: CohortModel) -> Iterator[Finding]:
             )
             yield Finding(
                 "surge",
-                f"A surge {_when(cut, days)}: {shock.count / shock.usual:.1f} times the usual "
+                f"A surge {_when(snapshot, days)}: {shock.count / shock.usual:.1f} times the usual "
                 "conversions, from old clicks as well as new.",
                 "It may be a sale or a backlog. method=auto and forecasts do not take it for a "
                 "higher rate; other methods do.",
             )
 
 
-def _when(cut: Cut, days: range) -> str:
-    first, last = (cut.log.axis.spell(day * DAY) for day in (days[0], days[-1]))
+def _when(snapshot: Snapshot, days: range) -> str:
+    first, last = (snapshot.grid.axis.spell(day * DAY) for day in (days[0], days[-1]))
     return f"from {first} to {last}" if len(days) > 1 else f"on {first}"
 
 
-def late_share(cut: Cut) -> float:
+def late_share(snapshot: Snapshot) -> float:
     """Of the conversions seen, those after the window."""
-    rows, delays = cut.seen_delays()
-    weight = np.ones(len(rows)) if cut.weight is None else cut.weight[rows]
-    return float(weight @ (delays > cut.window) / max(weight.sum(), 1e-300))
+    rows, delays = snapshot.delays(snapshot.train, snapshot.observed)
+    weight = np.ones(len(rows)) if snapshot.weight is None else snapshot.weight[rows]
+    return float(weight @ (delays > snapshot.window) / max(weight.sum(), 1e-300))
 
 
-def short_window(cut: Cut) -> Iterator[Finding]:
-    delays = cut.seen_delays()[1]
-    if (share := late_share(cut)) > _LATE_SHARE and len(delays) >= _FEW_CONVERSIONS:
+def short_window(snapshot: Snapshot) -> Iterator[Finding]:
+    delays = snapshot.delays(snapshot.train, snapshot.observed)[1]
+    if (share := late_share(snapshot)) > _LATE_SHARE and len(delays) >= _FEW_CONVERSIONS:
         yield Finding(
             "short_window",
-            f"The window of {in_words(cut.window)} cuts off much of the delay: {share:.0%} of the "
-            "conversions seen came later, and are not counted.",
+            f"The window of {in_words(snapshot.window)} cuts off much of the delay: {share:.0%} of "
+            "the conversions seen came later, and are not counted.",
             f"If they should be, dataset.window={math.ceil(np.quantile(delays, 0.95) / DAY)}d "
             "holds 95% of them.",
         )
 
 
-def follow_up(cut: Cut, curve: DelayCurve | None) -> Iterator[Finding]:
-    seen = int((~np.isnan(cut.delay)).sum())
+def follow_up(snapshot: Snapshot, curve: DelayCurve | None) -> Iterator[Finding]:
+    seen = int(snapshot.converted.sum())
     if curve is None or seen < _FEW_CONVERSIONS:
         yield Finding(
             "few_conversions",
             f"The log has {counted(seen, 'conversion')} within the window, too few to measure "
             "the rate or the delay.",
-            f"Check the column '{cut.log.layout.conversion_time}' and dataset.window.",
+            f"Check the column '{snapshot.events.roles.conversion_time}' and dataset.window.",
         )
     elif (unseen := 1 - float(curve.arrived(curve.follow_up))) > _UNSEEN_SHARE:
         yield Finding(
             "short_follow_up",
             f"Too little follow-up to identify the rate: the delay is measured for only "
-            f"{in_words(curve.follow_up * DAY)} of a window of {in_words(cut.window)}, and "
+            f"{in_words(curve.follow_up * DAY)} of a window of {in_words(snapshot.window)}, and "
             f"conversions were still arriving then. About {unseen:.0%} of the corrected rate is "
             "extrapolated.",
             "Use a longer log or a shorter dataset.window.",
         )
-    elif curve.times[-1] <= cut.clock.resolution < cut.clock.window:
+    elif curve.times[-1] <= snapshot.clock.resolution < snapshot.clock.window:
         yield Finding(
             "short_follow_up",
-            f"Too little follow-up to identify the rate: the log spans {in_words(cut.tick)}, so "
-            "it shows nothing of the delay.",
+            "Too little follow-up to identify the rate: the log spans "
+            f"{in_words(snapshot.grid.tick)}, so it shows nothing of the delay.",
             "Use a longer log.",
         )
 
 
-def tracking_gaps(cut: Cut, arrivals: Arrivals) -> Iterator[Finding]:
+def tracking_gaps(snapshot: Snapshot, arrivals: Arrivals) -> Iterator[Finding]:
     def when(days: range) -> str:
-        return _when(cut, range(arrivals.first + days.start, arrivals.first + days.stop))
+        return _when(snapshot, range(arrivals.first + days.start, arrivals.first + days.stop))
 
     def remedy(gap: range) -> str:
         """Clicks up to the gap's end lost conversions in it; nothing before its start did."""
-        start = cut.log.axis.setting((arrivals.first + gap.start) * DAY)
+        start = snapshot.grid.axis.setting((arrivals.first + gap.start) * DAY)
         before, after = arrivals.recorded[: gap.start].sum(), arrivals.recorded[gap.stop :].sum()
         if gap.stop == len(arrivals.recorded):
             return f"If the conversions are behind, set dataset.observed_until={start}."
-        days = cut.wall(cut.observed) // DAY - arrivals.first - gap.stop
+        days = snapshot.grid.wall(snapshot.observed) // DAY - arrivals.first - gap.stop
         setting = f"train_period={days}d" if after > before and days > 0 else f"as_of={start}"
         return (
             "Unless business was closed, clicks from that time wrongly look unconverted. "
@@ -227,21 +231,21 @@ def tracking_gaps(cut: Cut, arrivals: Arrivals) -> Iterator[Finding]:
         )
 
 
-def leaks(cut: Cut) -> Iterator[Finding]:
-    log, remedy = cut.log, "It is not known at click time; remove it from the features."
-    for name in log.facts["leaks"]:
+def leaks(snapshot: Snapshot) -> Iterator[Finding]:
+    events, remedy = snapshot.events, "It is not known at click time; remove it from the features."
+    for name in events.leaks:
         problem = f"The feature '{name}' leaks the label: it is a column of the conversions."
         yield Finding("leak", problem, remedy)
     # A leaking cell is filled in by any conversion, also one after the cut-off or the window.
-    converted = log.conversion[cut.train] != NEVER
+    converted = events.ever_converted()[snapshot.train]
     if converted.all() or not converted.any():
         return
-    for name in log.layout.features:
-        if name in log.layout.categorical:
-            values = factorize(log.text(name))[0][cut.train]
+    for name in events.roles.features:
+        if name in events.roles.categorical:
+            values = np.asarray(events.text(name).indices.fill_null(-1))[snapshot.train]
             empty = values < 0
         else:
-            values = log.number(name)[cut.train]
+            values = events.number(name)[snapshot.train]
             empty = np.isnan(values)
         # If nearly all unconverted rows hold one placeholder, such as 0, it is their median.
         others = values[~converted]
@@ -257,7 +261,7 @@ def leaks(cut: Cut) -> Iterator[Finding]:
                     remedy,
                 )
                 break
-        log.shelf.release()
+        events.release()
 
 
 def _only_converted(rows: Flags, converted: Flags) -> bool:
@@ -272,16 +276,11 @@ def _only_converted(rows: Flags, converted: Flags) -> bool:
     return bool(evidence > EVIDENCE)
 
 
-def effective_share(propensity: Floats) -> float:
-    """The effective sample size of the weights 1 / propensity, as a share of the rows."""
-    return effective_rows(1 / propensity.astype(np.float64)) / len(propensity)
-
-
-def overlap(cut: Cut) -> Iterator[Finding]:
-    if (name := cut.log.layout.propensity) is None:
+def overlap(snapshot: Snapshot) -> Iterator[Finding]:
+    if (name := snapshot.events.roles.propensity) is None:
         return
-    propensity = cut.log.number(name)
-    clicked, unclicked = propensity[cut.train], propensity[cut.unclicked]
+    propensity = snapshot.events.number(name)
+    clicked, unclicked = propensity[snapshot.train], propensity[snapshot.unclicked]
     if (share := effective_share(clicked)) < _EFFECTIVE_SHARE:
         yield Finding(
             "poor_overlap",

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from defcvr.analyses.arrivals import Arrivals
-from defcvr.data.times import DAY, Axis
+from defcvr.data.times import DAY, TimeAxis
 from defcvr.reports import plots
 
 _WIDE = (8.3, 2.3)
@@ -21,13 +21,13 @@ def _periods(days: np.ndarray) -> tuple[np.ndarray, int]:
     return np.unique(-((days[-1] - days) // width), return_inverse=True)[1], width
 
 
-def _date_axis(axes: Axes, axis: Axis) -> None:
+def _date_axis(axes: Axes, axis: TimeAxis) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda day, _: axis.spell(round(day) * DAY)))
     axes.margins(x=0.01)
 
 
-def rate_plot(by_day: pa.Table, axis: Axis, overall_rate: float) -> tuple[Figure, int]:
+def rate_plot(by_day: pa.Table, axis: TimeAxis, overall_rate: float) -> tuple[Figure, int]:
     """The raw and the corrected rate by click date, and how many days each point covers."""
     days, clicks = (np.asarray(by_day[name]) for name in ("day", "clicks"))
     period, width = _periods(days)
@@ -53,7 +53,7 @@ def rate_plot(by_day: pa.Table, axis: Axis, overall_rate: float) -> tuple[Figure
     return figure, width
 
 
-def arrivals_plot(arrivals: Arrivals, axis: Axis) -> tuple[Figure, int]:
+def arrivals_plot(arrivals: Arrivals, axis: TimeAxis) -> tuple[Figure, int]:
     """Conversions by the date they happened, and how many days each step covers."""
     days = arrivals.first + np.arange(len(arrivals.recorded))
     period, width = _periods(days)

@@ -8,15 +8,17 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from defcvr.analyses.replay import Cutoffs, Round, replay
+from defcvr.analyses.replay import Round, replay
 from defcvr.analyses.result import AnalysisResult
 from defcvr.config import presets
 from defcvr.config.recipe import Config
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
+from defcvr.data.pipeline.notes import describe_rows
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
 from defcvr.experiments.inputs import inputs_of
+from defcvr.experiments.rolling import Cutoffs, whole
 from defcvr.metrics.bootstrap import bootstrap
 from defcvr.metrics.scores import log_losses, reliability
 from defcvr.reports.escape import one_line
@@ -153,7 +155,7 @@ class Backtest(AnalysisResult):
             shown,
             caption=f"Predicted / actual by {self.by or 'click date'}",
             note="Chance alone moves a ratio by about one over the root of the conversions."
-            + rest * (len(own) > len(shown)),
+            + (rest if len(own) > len(shown) else ""),
             formats={"Conversions": ",.0f"} | dict.fromkeys(names, ".2f"),
         )
 
@@ -168,17 +170,14 @@ def backtest(
     """
     source = ClickSource.required(source, "A backtest")
     named = _with_baselines(configs)
-    by = by or next(iter(source.layout().categorical), None)
-    whole = source.replace(train_period=None)
-    _, _, *read = whole.notes(whole.cut())  # The first two are about a single cut-off.
-    rounds, notes = replay(source, named, cutoffs, by)
+    by = by or next(iter(source.roles().categorical), None)
+    log = source.open()
+    read = list(describe_rows(whole(log).snapshot))
+    rounds, notes = replay(log, named, cutoffs, by)
     for name in named:
         if refused := [each for each in rounds if name in each.refusals]:
-            where = (
-                "any cut-off"
-                if len(refused) == len(rounds)
-                else ", ".join(e.cutoff for e in refused)
-            )
+            listed = ", ".join(each.cutoff for each in refused)
+            where = "any cut-off" if len(refused) == len(rounds) else listed
             notes.append(f"'{name}' does not apply at {where}: {refused[0].refusals[name]}")
     applied = {name: own for name in named if (own := [e for e in rounds if name in e.cvr])}
     rows: list[dict[str, Any]] = [
@@ -218,12 +217,10 @@ def _with_baselines(configs: Sequence[Config]) -> dict[str, Config]:
 
 
 def _method_scores(name: str, chosen: str, rounds: Sequence[Round]) -> MethodScores:
-    label, weight, cvr, rival = (
-        np.concatenate(parts)
-        for parts in zip(
-            *((e.label, e.weight, e.cvr[name], e.cvr[chosen]) for e in rounds), strict=True
-        )
-    )
+    label = np.concatenate([each.label for each in rounds])
+    weight = np.concatenate([each.weight for each in rounds])
+    cvr = np.concatenate([each.cvr[name] for each in rounds])
+    rival = np.concatenate([each.cvr[chosen] for each in rounds])
     losses = log_losses(cvr, label), log_losses(rival, label)
     terms = weight * np.array([*losses, cvr, rival, label, np.ones(len(cvr))])
 

@@ -8,15 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from defcvr.analyses.audit_checks import warnings
-from defcvr.analyses.open_clicks import OpenClicks
+from defcvr.analyses.open_clicks import OpenClicks, logged_clicks
 from defcvr.analyses.result import AnalysisResult
-from defcvr.cohorts import COVERAGE
+from defcvr.cohorts.model import CohortModel
+from defcvr.cohorts.pending import COVERAGE
 from defcvr.config.recipe import Config
 from defcvr.data.dataset import Source
 from defcvr.data.io.writing import without_clashes
-from defcvr.data.logs import ClickSource
-from defcvr.data.logs.views import numbered
-from defcvr.data.table import Floats, sums
+from defcvr.data.logs import ClickLog, ClickSource
+from defcvr.data.pipeline.notes import describe
+from defcvr.data.pipeline.views import numbered
+from defcvr.data.table import Floats, Index, sums
 from defcvr.experiments.evaluation import fit_one
 from defcvr.experiments.inputs import inputs_of
 from defcvr.reports.escape import one_line
@@ -122,31 +124,40 @@ class Forecast(AnalysisResult):
 
 def forecast(source: Source, config: Config, by: str | None = None) -> Forecast:
     """Trains at the cut-off, and adds up each open click's chance of converting still."""
-    source = ClickSource.required(source, "A forecast")
-    source.groups(by)  # A mistyped column fails before training.
-    return forecast_with(fit_one(source, config).fit.model, source, by)
+    log = ClickSource.required(source, "A forecast").open()
+    log.groups(by)  # A mistyped column fails before training.
+    return forecast_with(fit_one(source, config, log).fit.model, log, by)
 
 
-def forecast_with(model: Predictor, source: ClickSource, by: str | None = None) -> Forecast:
-    """`model` must have been trained on `source`."""
-    cut, groups = source.cut(), source.groups(by)
+def forecast_with(model: Predictor, log: ClickLog, by: str | None = None) -> Forecast:
+    """`model` must have been trained on `log`."""
+    snapshot, groups = log.snapshot, log.groups(by)
     used, group = numbered(groups.store)
-    names = [field.name for field in model.encoder.inputs]
-    segments = (
-        None if by is None else names.index(by) if by in cut.log.layout.categorical else group
-    )
-    clicks = OpenClicks.of(source.clicks(), cut, source.earlier(), model.row_model(), segments)
+    clicks = _open_clicks(model, log, by, group)
     columns, total = clicks.totals(group, len(used))
     [name] = without_clashes([by or "date"], columns)
     table = pa.table({name: pa.array(groups.labels).take(used), **columns})
     total["to_come"] = total["expected"] - total["observed"]
     actual: Floats = np.full(len(used), np.nan)
-    if cut.end > cut.cutoff:
-        final = np.where(cut.settled(cut.train), cut.labels(cut.train), np.nan)
-        actual = sums(group, final if cut.weight is None else final * cut.weight)
+    if snapshot.end > snapshot.cutoff:
+        final = np.where(snapshot.settled(snapshot.train), snapshot.labels(snapshot.train), np.nan)
+        actual = sums(group, final if snapshot.weight is None else final * snapshot.weight)
         if not np.isnan(actual).any():
             total["actual"] = float(actual.sum())
-    notes = (*source.notes(cut), f"Method: {model.about['method']}.")
-    return Forecast(
-        table, total, actual, by, warnings(cut, clicks.cohorts), notes, inputs_of(source)
-    )
+    notes = (*describe(snapshot), f"Method: {model.about['method']}.")
+    doubts = warnings(snapshot, clicks.cohorts)
+    return Forecast(table, total, actual, by, doubts, notes, inputs_of(log.source))
+
+
+def _open_clicks(model: Predictor, log: ClickLog, by: str | None, group: Index) -> OpenClicks:
+    """Fits the cohort model, in which the column `by` always has segments of its own."""
+    table, earlier = log.clicks(), log.earlier()
+    fields, field = table.store.shape[1], None
+    if by in log.events.roles.categorical:
+        field = [each.name for each in model.encoder.inputs].index(str(by))
+    elif by is not None:  # The model does not know the column, so it follows the model's fields.
+        field, table = fields, table.with_columns(segment=group.astype(float))
+        if earlier is not None:  # Their values are not known, and count as one more.
+            earlier = earlier.with_columns(segment=np.full(len(earlier), group.max() + 1))
+    clicks = logged_clicks(table, log.snapshot.clock, earlier, model.row_model())
+    return OpenClicks(log.snapshot, table, CohortModel(clicks, range(fields), field), field)

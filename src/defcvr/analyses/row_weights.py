@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from defcvr.config import presets
-from defcvr.data.logs import ClickSource
+from defcvr.data.logs import ClickLog
 from defcvr.data.table import Floats
 from defcvr.data.weights import describe_weights
 from defcvr.delays import FSIW, Delay, Ignored
@@ -17,13 +17,13 @@ from defcvr.methods import Method
 from defcvr.selection import IPS, SNIPS, Selection
 
 
-def row_weights(source: ClickSource, config: Mapping[str, Any]) -> dict[str, Floats]:
-    """For each of `source.clicks()`: `converted`, each correction's weight, and `weight`.
+def row_weights(log: ClickLog, config: Mapping[str, Any]) -> dict[str, Floats]:
+    """For each of `log.clicks()`: `converted`, each correction's weight, and `weight`.
 
     `weight` is the product of those and the user's own. A click that came after the end of
     observation has no label, and weighs 0.
     """
-    experiment = Experiment.of(source, config)
+    experiment = Experiment.of(log.source, config)
     recipe = experiment.recipe
     delay, selection = recipe.delay.resolve(Delay), recipe.selection.resolve(Selection)
     weighting = delay in (FSIW, Ignored) and selection in (IPS, SNIPS, Selection)
@@ -33,9 +33,9 @@ def row_weights(source: ClickSource, config: Mapping[str, Any]) -> dict[str, Flo
             "method=logreg_fsiw for the delay, with selection=ips for selection bias too; "
             "delay=none leaves only the latter."
         )
-    clicks = source.clicks()
+    clicks = log.clicks()
     followed = np.flatnonzero(clicks.elapsed > 0)
-    data = replace(source.load(experiment.seed), train=clicks.take(followed), eventual=None)
+    data = replace(log.load(experiment.seed), train=clicks.take(followed), eventual=None)
     method = Method.for_data(recipe, data, [presets.trial_of(config)])
     table, weights = method.prepare(data), {}
     if delay is FSIW:
@@ -45,7 +45,7 @@ def row_weights(source: ClickSource, config: Mapping[str, Any]) -> dict[str, Flo
     for name, values in weights.items():
         weights[name] = np.zeros(len(clicks), values.dtype)
         weights[name][followed] = values
-    own = source.cut().weight
+    own = log.snapshot.weight
     product = np.prod([*weights.values()], 0) * (1 if own is None else own)
     return {"converted": clicks.converted.astype(np.int8), **weights, "weight": product}
 

@@ -17,9 +17,10 @@ from defcvr.cli import configs, schemas
 from defcvr.cli.arguments import config_folders
 from defcvr.config import presets
 from defcvr.config.recipe import PARTS
-from defcvr.data.dataset import Source
+from defcvr.data.dataset import Loader, Source
 from defcvr.data.io.writing import writing
 from defcvr.data.logs import ClickSource, SyntheticLogSource
+from defcvr.data.pipeline.notes import describe
 from defcvr.errors import DefcvrError
 from defcvr.experiments.inputs import inputs_of
 from defcvr.reports import tracking
@@ -67,8 +68,8 @@ def train(config: DictConfig) -> float:
     from defcvr.analyses.audit import training_warnings
     from defcvr.experiments import running
 
-    def announce(source: Source, *notes: str) -> None:
-        _say(*notes, *(f"Warning: {warning}" for warning in training_warnings(source)))
+    def announce(opened: Loader, *notes: str) -> None:
+        _say(*notes, *(f"Warning: {warning}" for warning in training_warnings(opened)))
 
     for record, notes in running.run_jobs([job], announce):
         if record.error:
@@ -212,12 +213,14 @@ def export(config: DictConfig) -> None:
         return
     source = ClickSource.required(schemas.source_of(config, values), "Weighting")
     with writing(output, source.paths()) as write:
-        from defcvr.analyses.row_weights import describe, row_weights
+        from defcvr.analyses.row_weights import describe as describe_weights
+        from defcvr.analyses.row_weights import row_weights
 
-        weights = row_weights(source, values)
-        for batch in source.rows_with(weights):
+        log = source.open()
+        weights = row_weights(log, values)
+        for batch in log.rows_with(weights):
             write(batch)
-    _say(*source.notes(source.cut()), describe(weights["weight"]), f"Written to {output}")
+    _say(*describe(log.snapshot), describe_weights(weights["weight"]), f"Written to {output}")
 
 
 def simulate(config: DictConfig) -> None:

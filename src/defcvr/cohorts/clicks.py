@@ -19,10 +19,13 @@ _MOST_UNCONVERTED = 500_000
 
 @dataclass(frozen=True)
 class RowModel:
-    """How clicks differ: their chance of converting, and the share of that due by an age."""
+    """How clicks differ: their chance of converting, and the share of that due by an age.
+
+    Without `arrived`, all clicks have the log's own delay curve.
+    """
 
     cvr: Callable[[Codes], Floats]
-    arrived: Callable[[Codes, Floats], Floats]
+    arrived: Callable[[Codes, Floats], Floats] | None = None
 
 
 def hastened(share: Floats | float, speed: Floats | float) -> Floats:
@@ -34,6 +37,12 @@ def hastened(share: Floats | float, speed: Floats | float) -> Floats:
     return share * factor / (share * factor + (1 - share))
 
 
+def still_converts(cvr: Floats, arrived: Floats) -> Floats:
+    """The chance of a conversion, given none while the share `arrived` of them was due."""
+    late = cvr * (1 - arrived)
+    return late / np.maximum(1 - cvr + late, np.finfo(float).tiny)
+
+
 def log_odds(chance: Floats) -> Floats:
     return np.log(chance) - np.log1p(-chance)
 
@@ -43,6 +52,8 @@ class Clicks:
     """Rows as the cohort model sees them. Times are in days.
 
     Attributes:
+        codes: The table's, followed by its column `segment` if it has one: a further field, which
+            the row model does not know.
         weight: How many clicks the row is worth as evidence.
         elapsed: From the click to the end of observation; 0 if it came later.
         delay: NaN where no conversion has been seen.
@@ -53,6 +64,7 @@ class Clicks:
     """
 
     curve: DelayCurve
+    model: RowModel
     codes: Codes
     weight: Floats
     elapsed: Floats
@@ -80,34 +92,28 @@ class Clicks:
         # A few heavy rows must not pass for a peak in the delays.
         limit = np.quantile(weight[table.converted], 0.99) if table.converted.any() else 1
         curve = estimate_curve(table.delay, table.elapsed, clock, np.minimum(weight, 10 * limit))
-        mean = weight @ table.converted / (weight @ curve.arrived(table.elapsed))
-        return cls.scored(table, curve, weight, model or min(float(mean), 0.99), rows >= own)
+        if model is None:
+            mean = weight @ table.converted / (weight @ curve.arrived(table.elapsed))
+            model = RowModel(lambda codes: np.full(len(codes), min(float(mean), 0.99)))
+        return cls.scored(table, curve, weight, model, rows >= own)
 
     @classmethod
     def scored(
-        cls,
-        table: Table,
-        curve: DelayCurve,
-        weight: Floats,
-        model: RowModel | float,
-        earlier: Flags,
+        cls, table: Table, curve: DelayCurve, weight: Floats, model: RowModel, earlier: Flags
     ) -> "Clicks":
-        """Exactly the table's rows, under a row model or at one rate.
-
-        A column `value` of the table, which the row model does not know, follows its codes.
-        """
+        """Exactly the table's rows."""
         codes, elapsed = table.codes(), table.elapsed.astype(np.float64)
-        if isinstance(model, RowModel):
-            rate, arrived = model.cvr(codes), model.arrived(codes, elapsed)
+        rate = np.clip(model.cvr(codes), 1e-9, 0.999)
+        speed: Floats = np.zeros(len(table))
+        if model.arrived is None:
+            chance = rate * curve.arrived(elapsed)
+        else:
+            chance = rate * model.arrived(codes, elapsed)
             half = model.arrived(codes, np.full(len(table), curve.quantile(0.5)))
             speed = log_odds(np.clip(half, 0.02, 0.98))
-        else:
-            rate, arrived = np.full(len(table), model), curve.arrived(elapsed)
-            speed = np.zeros(len(table))
-        if "value" in table.columns:
-            codes = np.column_stack([codes, table.columns["value"].astype(codes.dtype)])
-        rate = np.clip(rate, 1e-9, 0.999)
-        return cls(curve, codes, weight, elapsed, table.delay, rate, speed, rate * arrived, earlier)
+        if "segment" in table.columns:
+            codes = np.column_stack([codes, table.columns["segment"].astype(codes.dtype)])
+        return cls(curve, model, codes, weight, elapsed, table.delay, rate, speed, chance, earlier)
 
     def adjusted(self, factor: Floats, speed: Floats) -> "Clicks":
         """These rows with their rates multiplied, and their speeds raised."""

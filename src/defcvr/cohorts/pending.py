@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from defcvr.cohorts.clicks import Clicks
+from defcvr.cohorts.clicks import Clicks, still_converts
 from defcvr.cohorts.model import CohortModel
 from defcvr.data.table import Floats, Index, sums
 
@@ -12,12 +12,6 @@ COVERAGE = 0.9
 DRAWS = 1000
 _CHUNK = 2**20
 """Draws, of all groups together, that are made at a time."""
-
-
-def still_converts(cvr: Floats, arrived: Floats) -> Floats:
-    """The chance of a conversion, given none while the share `arrived` of them was due."""
-    late = cvr * (1 - arrived)
-    return late / np.maximum(1 - cvr + late, np.finfo(float).tiny)
 
 
 class Pending:

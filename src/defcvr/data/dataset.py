@@ -58,7 +58,8 @@ class Dataset:
         facts: Figures for `metrics.json`, such as `train/mislabel_ratio`.
         notes: Sentences for the user on what was read and what was set aside.
         provenance: What a stored model keeps about its data, in JSON's types: under `reading`,
-            how the files were read, so that new ones are read alike.
+            how the files were read, so that new ones are read alike; under `cutoff`, a log's
+            cut-off as a value for `as_of`.
     """
 
     encoder: Encoder
@@ -96,7 +97,8 @@ class Dataset:
 class Loader(Protocol):
     """An opened source."""
 
-    def load(self, seed: int) -> Dataset: ...
+    def load(self, seed: int) -> Dataset:
+        """`seed` draws the split and any simulated delays."""
 
 
 @dataclass
@@ -109,12 +111,16 @@ class Source(Settings, ABC):
     name: str = ""
 
     @abstractmethod
-    def load(self, seed: int) -> Dataset:
-        """Reads or simulates the data; `seed` draws the split and any simulated delays."""
+    def open(self, previous: Loader | None = None) -> Loader:
+        """Reads or simulates the data, and returns what holds it.
 
-    def open(self) -> "Loader":
-        """What to keep for loading several seeds, so that the files are read once."""
-        return self
+        Args:
+            previous: What another source opened. If that read the same log, it is not read again.
+        """
+
+    def load(self, seed: int) -> Dataset:
+        """One draw, for which the data is read anew. For several, keep what `open` returns."""
+        return self.open().load(seed)
 
     def stamp(self) -> str:
         """Text that changes whenever the files behind this source do."""

@@ -43,6 +43,9 @@ class Categorical:
         return pa.array([None, *self.values, *self.rare], pa.string())
 
     def encode(self, column: Column) -> Codes:
+        if isinstance(column, pa.DictionaryArray):  # Each distinct text is looked up once.
+            codes = np.append(self.encode(column.dictionary), np.int32(MISSING))
+            return codes.take(np.asarray(column.indices.fill_null(-1)))
         position = pc.index_in(column, value_set=self._known, skip_nulls=False)
         return self._code_at.take(np.asarray(position.fill_null(-1)))
 
@@ -67,6 +70,10 @@ class Numeric:
         values = np.asarray(column, np.float64)
         codes = FIRST + np.searchsorted(self.edges, values, side="right")
         return np.where(np.isnan(values), MISSING, codes).astype(np.int32)
+
+
+CONSTANT = Numeric("(no features)", ())
+"""The one field of a model that has no features. It needs no column, and is always MISSING."""
 
 
 @dataclass(frozen=True)
@@ -119,8 +126,11 @@ class Encoder:
         return self.stored_hash_keys or tuple(usual)
 
     def encode(self, columns: pa.Table | pa.RecordBatch) -> Codes:
-        """Codes, rows x fields, from string (categorical) and float64 (numeric) columns."""
-        return self.complete(np.stack([f.encode(columns[f.name]) for f in self.inputs], axis=1))
+        """Codes, rows x fields, from text (categorical) and float64 (numeric) columns."""
+        codes = np.empty((len(self.inputs), len(columns)), np.int32)
+        for at, field in enumerate(self.inputs):
+            codes[at] = MISSING if field == CONSTANT else field.encode(columns[field.name])
+        return self.complete(np.ascontiguousarray(codes.T))
 
     def complete(self, codes: Codes) -> Codes:
         """The codes of the input fields, followed by those of the side features."""

@@ -73,7 +73,9 @@ def from_days(days: float) -> int:
     return int(from_numbers(days, "d"))
 
 
-def _shift(micros: Micros, zone: str, to_local: bool) -> Micros:
+def _shift(micros: Micros, zone: str | None, to_local: bool) -> Micros:
+    if zone in (None, "UTC"):
+        return micros
     stamps = pa.array(micros, pa.timestamp("us", zone if to_local else None), mask=micros == NEVER)
     if to_local:
         stamps = pc.local_timestamp(stamps)
@@ -83,7 +85,7 @@ def _shift(micros: Micros, zone: str, to_local: bool) -> Micros:
 
 
 @dataclass(frozen=True)
-class Axis:
+class TimeAxis:
     """How moments relate to the calendar.
 
     Attributes:
@@ -103,11 +105,11 @@ class Axis:
 
     def local(self, moments: Micros) -> Micros:
         """What the clock on the wall shows at these moments."""
-        return _shift(moments, self.zone, True) if self.zone not in (None, "UTC") else moments  # type: ignore[arg-type]
+        return _shift(moments, self.zone, to_local=True)
 
     def moments(self, local: Micros) -> Micros:
         """The inverse of `local`."""
-        return _shift(local, self.zone, False) if self.zone not in (None, "UTC") else local  # type: ignore[arg-type]
+        return _shift(local, self.zone, to_local=False)
 
     def wall(self, moment: int) -> int:
         return int(self.local(np.array([moment]))[0])
@@ -150,6 +152,48 @@ class Axis:
         if self.time_unit and not self.dated:
             return repr(local / unit(self.time_unit)).removesuffix(".0")
         return _datetime(local).isoformat().removesuffix("T00:00:00")
+
+
+@dataclass(frozen=True)
+class TimeGrid:
+    """The whole ticks in which a log's delays and elapsed times are counted.
+
+    If a tick is a day, times on the grid are those of the clock on the wall, so that a change to
+    summer time does not move them. Otherwise they are the moments themselves.
+
+    Attributes:
+        tick: In microseconds; 1 if times are finer than a second.
+    """
+
+    axis: TimeAxis
+    tick: int
+
+    @classmethod
+    def fitting(cls, axis: TimeAxis, moments: Micros) -> "TimeGrid":
+        """The coarsest grid that all these moments lie on."""
+        for tick in TICKS if len(moments) else ():
+            grid = cls(axis, tick)
+            # The first few rule out most grids, at little cost.
+            if not any((grid.times(some) % tick).any() for some in (moments[:1000], moments)):
+                return grid
+        return cls(axis, 1)
+
+    def times(self, moments: Micros) -> Micros:
+        return self.axis.local(moments) if self.tick == DAY else moments
+
+    def floor(self, moment: int) -> int:
+        """The time at which the tick that holds this moment starts."""
+        return int(self.times(np.array([moment]))[0]) // self.tick * self.tick
+
+    def between(self, start: Micros, stop: Micros | int) -> Micros:
+        """The whole ticks from one time to another, in microseconds."""
+        return (stop // self.tick - start // self.tick) * self.tick
+
+    def wall(self, time: int) -> int:
+        return time if self.tick == DAY else self.axis.wall(time)
+
+    def spell(self, time: int) -> str:
+        return self.axis.spell(self.wall(time))
 
 
 def _datetime(micros: int) -> datetime:

@@ -82,6 +82,11 @@ def effective_rows(weights: Floats) -> float:
     return float(weights.sum(dtype=np.float64) ** 2 / np.square(weights).sum(dtype=np.float64))
 
 
+def effective_share(propensity: Floats) -> float:
+    """The `effective_rows` of the weights 1 / propensity, as a share of the rows."""
+    return effective_rows(1 / propensity.astype(np.float64)) / len(propensity)
+
+
 def describe_weights(name: str, weights: Floats) -> dict[str, float]:
     figures = {"min": weights.min(), "max": weights.max(), "ess": effective_rows(weights)}
     return {f"train/{name}_{key}": float(value) for key, value in figures.items()}

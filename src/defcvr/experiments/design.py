@@ -12,10 +12,12 @@ from defcvr.config.recipe import PARTS
 from defcvr.config.settings import Count, Settings, one_of
 from defcvr.config.trainer import TrainerConfig
 from defcvr.data.dataset import Source
-from defcvr.data.logs import ClickSource
+from defcvr.data.logs import ClickLog, ClickSource
 from defcvr.errors import DefcvrError, suggest
 from defcvr.experiments.experiment import Experiment, dotted, flatten
+from defcvr.experiments.inputs import opened
 from defcvr.experiments.jobs import Search
+from defcvr.experiments.rolling import daily_cutoffs, whole
 
 _MOST_TRIALS = 1_000_000
 REFERENCES = ("oracle", "counting")
@@ -178,11 +180,11 @@ class Plan:
                 continue
             log = _log(source, "study.per")
             windows = design.windows or dict.fromkeys(
-                [*whole(log).values(design.per)][:3], log.window
+                [*whole(log).values(design.per)][:3], log.source.window
             )
             for value, window in windows.items():
-                where = log.where | {design.per: value}
-                yield point | {design.per: value}, log.replace(where=where, window=window)
+                where = log.source.where | {design.per: value}
+                yield point | {design.per: value}, log.source.replace(where=where, window=window)
 
     def _replicates(self, source: Source) -> list[tuple[int, int, Source]]:
         """Each one's number, seed and data: a seed each or, in a rolling study, a test day each."""
@@ -190,28 +192,14 @@ class Plan:
         if days is None:
             return [(seed, seed, source) for seed in range(self.design.seeds)]
         log = _log(source, "study.days")
-        span = whole(log).span()
-        last = math.floor(min(math.floor(span.last_click) + 1, span.end - span.clock.window) + 1e-3)
-        first = span.cutoff if log.as_of is not None else last - days
-        if first <= span.first_click or first + days > last:
-            raise DefcvrError(
-                f"study.days={days} needs that many days of clicks with final labels, and clicks "
-                f"before them to train on. Clicks start at {span.label(span.first_click)}, and "
-                f"labels are final up to {span.label(last)}. Shorten study.days or "
-                "dataset.window, or move dataset.as_of."
-            )
-        return [(day, 0, log.at(first + day, test_days=1)) for day in range(days)]
+        cutoffs = daily_cutoffs(log, days)
+        return [(at, 0, log.at(day, test_days=1).source) for at, day in enumerate(cutoffs)]
 
 
-def whole(log: ClickSource) -> ClickSource:
-    """The log with all its clicks. At the default cut-off, a training period may hold none."""
-    return log.replace(train_period=None)
-
-
-def _log(source: Source, setting: str) -> ClickSource:
-    if not isinstance(source, ClickSource):
+def _log(source: Source, setting: str) -> ClickLog:
+    if not isinstance(log := opened(source), ClickLog):
         raise DefcvrError(f"{setting} needs a click log: dataset=log, criteo or synthetic_log.")
-    return source
+    return log
 
 
 def _points(axes: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:

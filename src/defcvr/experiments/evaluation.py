@@ -11,7 +11,7 @@ import torch
 from defcvr.config import presets
 from defcvr.config.recipe import Config
 from defcvr.config.trial import Trial
-from defcvr.data.dataset import Dataset, Holdout, Source
+from defcvr.data.dataset import Dataset, Holdout, Loader, Source
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
 from defcvr.estimators import Fit, FitContext, fit
@@ -62,16 +62,16 @@ def fit_and_score(
     )
 
 
-def fit_one(source: Source, config: Config, data: Dataset | None = None) -> ScoredFit:
+def fit_one(source: Source, config: Config, opened: Loader | None = None) -> ScoredFit:
     """What `defcvr train` would store for this composed config, with nothing written.
 
     Args:
-        data: The source's, if it has been loaded.
+        opened: What `source.open()` gave, if the caller has read it.
     """
     experiment = Experiment.of(source, config)
     if experiment.training.distributed:
         raise DefcvrError("Only `defcvr train` runs on several processes. Use trainer=cpu or gpu.")
-    data = data or source.load(experiment.seed)
+    data = (opened or source).load(experiment.seed)
     [result] = fit_and_score(experiment, data, [presets.trial_of(config)])
     if result.record.error:
         raise DefcvrError(result.record.error)

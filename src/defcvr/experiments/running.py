@@ -12,14 +12,14 @@ import pyarrow.parquet as pq
 import torch
 import yaml
 
-from defcvr.data.dataset import Dataset, Holdout, Loader, Source
+from defcvr.data.dataset import Dataset, Holdout, Loader
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, NotApplicableError
 from defcvr.estimators import Fit
 from defcvr.experiments import checkpoints
 from defcvr.experiments.evaluation import ScoredFit, fit_and_score, observed_rate, record_of
 from defcvr.experiments.experiment import Experiment
-from defcvr.experiments.inputs import inputs_of
+from defcvr.experiments.inputs import inputs_of, opened
 from defcvr.experiments.jobs import JOB_FILE, PREDICTIONS_FILE, Job, Search, starts_as_main
 from defcvr.experiments.loggers import JobLog, callbacks_logger, open_log
 from defcvr.reports.records import RECORDS_FILE, Record, write_records
@@ -33,20 +33,18 @@ _YAML = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 @dataclass
 class _Loaded:
-    """The latest source and its latest draw. Stacks come in order of seed, so each loads once."""
+    """The latest draw. Stacks come in order of seed, so each loads once."""
 
-    identity: tuple[Source, str] | None = None
-    opened: Loader | None = None
+    loader: Loader | None = None
     draw: tuple[int, Dataset] | None = None
 
     def data(self, experiment: Experiment) -> Dataset:
-        identity = experiment.source, experiment.source.stamp()
-        if self.opened is None or self.identity != identity:
-            self.opened = self.draw = None
-            self.opened, self.identity = experiment.source.open(), identity
+        loader = opened(experiment.source)
+        if loader is not self.loader:
+            self.loader, self.draw = loader, None
         if self.draw is None or self.draw[0] != experiment.seed:
             self.draw = None  # Frees the old draw before the new one is made.
-            self.draw = experiment.seed, self.opened.load(experiment.seed)
+            self.draw = experiment.seed, loader.load(experiment.seed)
         return self.draw[1]
 
 
@@ -76,7 +74,7 @@ def run_jobs(
             for output in outputs:
                 output.check(PREDICTIONS_FILE)
         if is_main:
-            announce(_loaded.opened, *data.notes)
+            announce(_loaded.loader, *data.notes)
         logs = [open_log(job if is_main else replace(job, logger=None), cleanup) for job in jobs]
         results = _train(jobs, data, [log.logger for log in logs if log.logger])
         if experiment.training.distributed and torch.distributed.is_initialized():

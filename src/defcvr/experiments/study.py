@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from defcvr.data.curve import DelayCurve, estimate_curve
-from defcvr.data.logs import ClickSource
+from defcvr.data.logs import ClickLog, ClickSource
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
-from defcvr.experiments.design import REFERENCES, Plan, whole
-from defcvr.experiments.inputs import inputs_of
+from defcvr.experiments.design import REFERENCES, Plan
+from defcvr.experiments.inputs import inputs_of, opened
 from defcvr.experiments.jobs import PREDICTIONS_FILE, Search
+from defcvr.experiments.rolling import whole
 from defcvr.experiments.sweep import is_finished
 from defcvr.experiments.workers import run_stacks
 from defcvr.metrics.bootstrap import bootstrap
@@ -90,9 +92,9 @@ def _run(plan: Plan, searches: list[Search], missing: list[Search], workers: int
     )
 
 
-def _curve(log: ClickSource) -> DelayCurve:
-    cut = whole(log).cut()
-    return estimate_curve(cut.delay, cut.elapsed, cut.clock)
+def _curve(source: ClickSource) -> DelayCurve:
+    snapshot = whole(cast(ClickLog, opened(source))).snapshot
+    return estimate_curve(snapshot.delay, snapshot.elapsed, snapshot.clock)
 
 
 def _intervals(searches: Sequence[Search]) -> list[Interval]:

@@ -13,9 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from defcvr import __version__
-from defcvr.data.encoder import FIRST, MISSING, RARE, UNSEEN, Categorical, Numeric
+from defcvr.data.encoder import CONSTANT, FIRST, MISSING, RARE, UNSEEN, Categorical, Numeric
 from defcvr.data.io.writing import without_clashes
-from defcvr.data.logs.features import CONSTANT
 from defcvr.errors import DefcvrError
 from defcvr.serving.members import Additive, Member
 from defcvr.serving.networks import BackboneNetwork

@@ -14,11 +14,10 @@ from defcvr.config.settings import Settings, checked
 from defcvr.data.encoder import UNSEEN
 from defcvr.data.io.writing import without_clashes, writing
 from defcvr.data.logs import LogSource, streams
-from defcvr.data.logs.cut import counted
-from defcvr.data.logs.source import accepted_by, as_setting
+from defcvr.data.logs.settings import accepted_by, as_setting
 from defcvr.data.table import Clock, Floats
 from defcvr.data.times import DAY, duration, in_words
-from defcvr.errors import DefcvrError
+from defcvr.errors import DefcvrError, counted
 from defcvr.serving.predictor import Predictor
 
 
@@ -82,7 +81,9 @@ class Tally:
             f"Scored {counted(self.rows, 'row')}.",
             f"Values unseen in training: {', '.join(shares) or 'none'}.",
         ]
-        return lines + [f"Skipped {counted(self.blank_rows, 'blank row')}."] * bool(self.blank_rows)
+        if self.blank_rows:
+            lines.append(f"Skipped {counted(self.blank_rows, 'blank row')}.")
+        return lines
 
 
 def _scored(
@@ -90,7 +91,7 @@ def _scored(
 ) -> Iterator[tuple[pa.RecordBatch, dict[str, Floats]]]:
     clock = model.curve.clock
     reach = question.reach(clock)
-    for piece in streams.read(
+    for batch in streams.read(
         source,
         model.encoder,
         model.about.get("reading", {}) | question.dataset,
@@ -99,18 +100,18 @@ def _scored(
         as_of=question.as_of,
         resolution=clock.resolution,
     ):
-        codes = piece.codes
+        codes = batch.codes
         scores = {"cvr": model.cvr(codes)}
         if reach is not None:
             scores["cvr_horizon"] = scores["cvr"] * model.arrived(codes, np.full(len(codes), reach))
-        if piece.extra is not None:
-            elapsed = np.nan_to_num(piece.extra)
+        if batch.elapsed is not None:
+            elapsed = np.nan_to_num(batch.elapsed)
             pending = model.pending(codes, elapsed, model.cvr(codes, elapsed))
-            scores["cvr_pending"] = np.where(np.isnan(piece.extra), np.nan, pending)
-        tally.rows, tally.blank_rows = tally.rows + len(codes), piece.blank_rows
+            scores["cvr_pending"] = np.where(np.isnan(batch.elapsed), np.nan, pending)
+        tally.rows, tally.blank_rows = tally.rows + len(codes), batch.blank_rows
         for column, values in zip(model.encoder.inputs, codes.T, strict=False):
             tally.unseen[column.name] += int(np.count_nonzero(values == UNSEEN))
-        yield piece.rows, scores
+        yield batch.rows, scores
 
 
 def score(model: Predictor, source: Any, question: Question) -> dict[str, Floats]:

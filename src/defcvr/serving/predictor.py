@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from defcvr import __version__
-from defcvr.cohorts.clicks import RowModel
+from defcvr.cohorts.clicks import RowModel, still_converts
 from defcvr.cohorts.level import Level
-from defcvr.cohorts.pending import still_converts
 from defcvr.data.curve import DelayCurve
 from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import UNSEEN, Encoder

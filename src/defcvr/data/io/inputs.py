@@ -9,22 +9,24 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from defcvr.data.io.options import ParseOptions
 from defcvr.data.io.quotes import swallowing_cell
 from defcvr.errors import DefcvrError, suggest
 
 BATCH = 2**17
 """Rows handled at a time."""
 _BATCH_BYTES = 2**25
+"""A batch of wide rows ends sooner."""
 _BLOCK_BYTES = 2**21
 """What the CSV parser takes at a time, and so the limit on the length of a row."""
 _TITLE_LINES = 50
+"""How far down the header may stand."""
 _LONGEST_CELL = 2**17 - 1
 """What the `csv` module takes."""
 _COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -38,24 +40,7 @@ _TABLE_FORMATS = {
 Advance = Callable[[float], None]
 
 
-@dataclass(frozen=True)
-class ParseOptions:
-    """How a user's files write their values. All but the last are settings of `dataset=log`.
-
-    Attributes:
-        header: The column names of a tab-separated file that has no header line.
-    """
-
-    encoding: str = "utf-8"
-    decimal: str | None = None
-    missing: Sequence[str] = ()
-    time_unit: str | None = None
-    timezone: str | None = None
-    date_format: str | None = None
-    header: Sequence[str] = ()
-
-
-class Part(ABC):
+class Input(ABC):
     """One file or frame.
 
     Attributes:
@@ -71,7 +56,7 @@ class Part(ABC):
     def batches(self, names: Sequence[str] | None, advance: Advance) -> Iterator[pa.RecordBatch]:
         """Its rows, with at least the columns `names` (None for all), which it spells so.
 
-        `advance` is told the share of the part that each step has read.
+        `advance` is told the share of the input that each step has read.
         """
 
     def expect_repeats(self, names: Sequence[str]) -> None:  # noqa: B027
@@ -101,7 +86,7 @@ def _fold(name: str) -> str:
     return re.sub(r"[\s_\-\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
-class Frame(Part):
+class FrameInput(Input):
     """A pandas, Polars or Arrow table, or a mapping of columns."""
 
     def __init__(self, frame: Any, label: str) -> None:
@@ -146,7 +131,7 @@ def _joined(table: pa.Table) -> pa.RecordBatch:
     return pa.record_batch([c.combine_chunks() for c in table.columns], names=table.column_names)
 
 
-class _File(Part):
+class _File(Input):
     def __init__(self, path: Path) -> None:
         self.path, self.label = path, str(path)
 
@@ -163,7 +148,7 @@ class _File(Part):
             raise DefcvrError(f"{self.label} cannot be read: {str(error)[:200]}") from None
 
 
-class _Parquet(_File):
+class _ParquetFile(_File):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._coded: list[str] = []
@@ -198,12 +183,12 @@ class _Parquet(_File):
                 yield batch
 
 
-class _Text(_File):
+class _TextFile(_File):
     """Delimited text. Its header is the line, split at the delimiter, that best fits `wanted`."""
 
-    def __init__(self, path: Path, wanted: Sequence[str], spelling: ParseOptions) -> None:
+    def __init__(self, path: Path, wanted: Sequence[str], options: ParseOptions) -> None:
         super().__init__(path)
-        self._encoding, self._quote = spelling.encoding, '"'
+        self._encoding, self._quote = options.encoding, '"'
         with self._reading(), self._open() as (_, stream):
             text = io.TextIOWrapper(stream, self._encoding)
             lines = list(islice(iter(lambda: text.readline(_LONGEST_CELL), ""), _TITLE_LINES))
@@ -221,8 +206,8 @@ class _Text(_File):
             return len(folded.intersection(map(_fold, split[2]))), len(split[2])
 
         best = max(splits, key=fit)
-        if spelling.header and not fit(best)[0]:
-            best, self._quote = (0, "\t", list(spelling.header)), ""
+        if options.header and not fit(best)[0]:
+            best, self._quote = (0, "\t", list(options.header)), ""
         self._skip, self.delimiter, self.names = best
 
     @contextmanager
@@ -357,12 +342,12 @@ def _refuse_table_formats(files: Sequence[Path]) -> None:
                 )
 
 
-def open_files(pattern: str | Path, wanted: Sequence[str], spelling: ParseOptions) -> list[Part]:
+def open_files(pattern: str | Path, wanted: Sequence[str], options: ParseOptions) -> list[Input]:
     """The files at `pattern`, which should hold the columns `wanted`."""
-    return [_open_file(path, wanted, spelling) for path in find_files(pattern)]
+    return [_open_file(path, wanted, options) for path in find_files(pattern)]
 
 
-def _open_file(path: Path, wanted: Sequence[str], spelling: ParseOptions) -> Part:
+def _open_file(path: Path, wanted: Sequence[str], options: ParseOptions) -> Input:
     if _UNREADABLE.intersection(suffix.lower() for suffix in path.suffixes[-2:]):
         raise DefcvrError(f"{path} cannot be read. Unpack or export it as CSV, TSV or Parquet.")
     try:
@@ -370,4 +355,4 @@ def _open_file(path: Path, wanted: Sequence[str], spelling: ParseOptions) -> Par
             is_parquet = file.read(4) == b"PAR1"
     except OSError as error:
         raise DefcvrError(f"{path} cannot be read: {error.strerror}.") from None
-    return _Parquet(path) if is_parquet else _Text(path, wanted, spelling)
+    return _ParquetFile(path) if is_parquet else _TextFile(path, wanted, options)

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from defcvr.data.io import cells, dates
-from defcvr.data.io.conventions import Conventions
-from defcvr.data.io.inputs import ParseOptions, Part
-from defcvr.data.times import DAY, NEVER, Axis, Micros, from_numbers, unit
+from defcvr.data.io.inputs import Advance, Input
+from defcvr.data.io.options import Conventions, ParseOptions
+from defcvr.data.times import DAY, NEVER, Micros, TimeAxis, from_numbers, unit
 from defcvr.errors import DefcvrError
 from defcvr.system.progress import progress
 
@@ -36,26 +36,26 @@ class Columns:
 
 
 class Reader:
-    """Reads the parts of one log, whose times must all have a zone or all lack one.
+    """Reads the inputs of one log, whose times must all have a zone or all lack one.
 
     Attributes:
         trained: The conventions of a model's training data, when reading rows to score.
         found: The conventions of what was read so far.
     """
 
-    def __init__(self, spelling: ParseOptions, trained: Conventions | None = None) -> None:
-        self.spelling, self.trained, self.found = spelling, trained, Conventions()
+    def __init__(self, options: ParseOptions, trained: Conventions | None = None) -> None:
+        self.options, self.trained, self.found = options, trained, Conventions()
         self.blank_rows = 0
         self._zones: dict[bool, str] = {}
 
     @property
     def zone(self) -> str | None:
         """The zone of the times read so far."""
-        return self.spelling.timezone or ("UTC" if True in self._zones else None)
+        return self.options.timezone or ("UTC" if True in self._zones else None)
 
     def read(
         self,
-        parts: Sequence[Part],
+        inputs: Sequence[Input],
         columns: Columns,
         convert: Callable[["Chunk"], T],
         title: str,
@@ -66,22 +66,24 @@ class Reader:
         With `whole_rows`, chunks hold every column. Rows of empty cells in a text file are skipped,
         unless the file has nothing but features, all of which may be missing.
         """
-        sheets = [_Sheet(self, part, columns) for part in parts]
-        with progress(title, len(parts)) as advance, ThreadPoolExecutor(1) as pool:
+        scans = [_InputScan(self, each, columns) for each in inputs]
+        with progress(title, len(inputs)) as advance, ThreadPoolExecutor(1) as pool:
             pending = None
-            for sheet in sheets:
-                start = 0
-                for rows in sheet.part.batches(None if whole_rows else sheet.wanted, advance):
-                    chunk = Chunk(sheet, rows, np.arange(start + 1, start + len(rows) + 1))
-                    start += len(rows)
-                    only_features = whole_rows and len(sheet.part.names) == len(sheet.wanted)
-                    if sheet.part.delimiter and not only_features:
-                        chunk = self._without_blanks(chunk)
+            for scan in scans:
+                for chunk in self._chunks(scan, whole_rows, advance):
                     ready, pending = pending, pool.submit(convert, chunk)
                     if ready:
                         yield ready.result()
             if pending:
                 yield pending.result()
+
+    def _chunks(self, scan: "_InputScan", whole_rows: bool, advance: Advance) -> Iterator["Chunk"]:
+        only_features = whole_rows and len(scan.input.names) == len(scan.wanted)
+        skips_blanks, start = scan.input.delimiter and not only_features, 1
+        for rows in scan.input.batches(None if whole_rows else scan.wanted, advance):
+            chunk = Chunk(scan, rows, np.arange(start, start + len(rows)))
+            start += len(rows)
+            yield self._without_blanks(chunk) if skips_blanks else chunk
 
     def _without_blanks(self, chunk: "Chunk") -> "Chunk":
         blank = np.ones(len(chunk.rows), bool)
@@ -95,7 +97,7 @@ class Reader:
     def note_zone(self, zoned: bool, where: Callable[[], str]) -> None:
         if zoned not in self._zones:
             self._zones[zoned] = where()
-        if len(self._zones) == 2 and self.spelling.timezone is None:
+        if len(self._zones) == 2 and self.options.timezone is None:
             raise DefcvrError(
                 f"Some times have a zone ({self._zones[True]}) and some do not "
                 f"({self._zones[False]}). Set dataset.timezone to the zone of those without, "
@@ -103,20 +105,20 @@ class Reader:
             )
 
 
-class _Sheet:
-    """A part with its columns found. It looks through the whole part to settle a doubt."""
+class _InputScan:
+    """An input with its columns found. It looks through the whole input to settle a doubt."""
 
-    def __init__(self, reader: Reader, part: Part, columns: Columns) -> None:
-        self.reader, self.part, self._columns = reader, part, columns
-        self.actual = {name: part.find(name) for name in columns.names}
-        self.wanted = list(dict.fromkeys(self.actual.values())) or part.names[:1]
+    def __init__(self, reader: Reader, input: Input, columns: Columns) -> None:
+        self.reader, self.input, self._columns = reader, input, columns
+        self.actual = {name: input.find(name) for name in columns.names}
+        self.wanted = list(dict.fromkeys(self.actual.values())) or input.names[:1]
         self._marks: dict[str, str] = {}
         self._searched = False
 
     def _text_cells(self, names: Sequence[str]) -> Iterator[tuple[str, pa.Array]]:
-        for rows in self.part.batches(self.wanted, lambda share: None):
+        for rows in self.input.batches(self.wanted, lambda share: None):
             for name in names:
-                column = cells.filled(rows[self.actual[name]], self.reader.spelling.missing)
+                column = cells.filled(rows[self.actual[name]], self.reader.options.missing)
                 if pa.types.is_string(column.type):
                     yield name, column
 
@@ -136,7 +138,7 @@ class _Sheet:
     def decimal(self, name: str, column: pa.Array) -> str:
         """The decimal mark of a column, of which these are some cells.
 
-        The part's own cells decide. In rows to score they must not change what a cell would mean
+        The input's own cells decide. In rows to score they must not change what a cell would mean
         alone, so such a cell is refused.
         """
         shown = self._shown_mark(name, column)
@@ -153,20 +155,20 @@ class _Sheet:
                 )
                 cells.refuse_ambiguous(column, separator, reason)
         mark = shown or self._mark_alone(name, ".") or "."
-        self.reader.found.note_decimal(name, mark, self.part.delimiter)
+        self.reader.found.note_decimal(name, mark, self.input.delimiter)
         return mark
 
     def _shown_mark(self, name: str, column: pa.Array) -> str | None:
-        """The mark that the column shows anywhere in the part, or else that another one shows."""
-        spelling = self.reader.spelling
+        """The mark that the column shows anywhere in the input, or else that another one shows."""
+        options = self.reader.options
         if not self._searched:
             self._note_mark(name, column)
         if name not in self._marks and not self._searched:
             self._searched = True
-            times = self._columns.times if spelling.time_unit else ()
+            times = self._columns.times if options.time_unit else ()
             for other, more in self._text_cells([*self._columns.numbers, *times]):
                 self._note_mark(other, more)
-        others = () if spelling.decimal else self._marks.values()
+        others = () if options.decimal else self._marks.values()
         return self._marks.get(name) or next(iter(others), None)
 
     def _note_mark(self, name: str, column: pa.Array) -> None:
@@ -175,26 +177,30 @@ class _Sheet:
 
     def _mark_alone(self, name: str, separator: str) -> str | None:
         """The mark for 1.234 or 1,234, by its `separator`, where no other cell shows one."""
-        stated, trained = self.reader.spelling.decimal, self.reader.trained
+        stated, trained = self.reader.options.decimal, self.reader.trained
         if stated:
             return "," if stated == "comma" else "."
         if trained and (marks := trained.marks(name)):
             mark, *others = marks
-            return mark if not others and trained.applies(mark, self.part.delimiter) else None
+            return mark if not others and trained.applies(mark, self.input.delimiter) else None
         # Semicolons hint at decimal commas, so there a plain 1.234 is in doubt too.
-        return "." if separator == "." and self.part.delimiter != ";" else None
+        return "." if separator == "." and self.input.delimiter != ";" else None
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Rows as their part holds them, and their `numbers` in it, counted from 1 below the header."""
+    """Rows as their input holds them, and their `numbers` in it, from 1 below the header."""
 
-    sheet: _Sheet
+    scan: _InputScan
     rows: pa.RecordBatch
     numbers: np.ndarray
 
+    @property
+    def input(self) -> Input:
+        return self.scan.input
+
     def raw(self, name: str) -> pa.Array:
-        return self.rows[self.sheet.actual[name]]
+        return self.rows[self.scan.actual[name]]
 
     def text(self, name: str) -> pa.DictionaryArray:
         with self._cells(name):
@@ -206,27 +212,27 @@ class Chunk:
 
     def number(self, name: str) -> pa.Array:
         with self._cells(name):
-            return cells.as_number(self._filled(name), partial(self.sheet.decimal, name))
+            return cells.as_number(self._filled(name), partial(self.scan.decimal, name))
 
     def time(self, name: str) -> Micros:
         """Moments on the log's axis; NEVER where the cell is empty."""
-        reader = self.sheet.reader
-        spelling = reader.spelling
+        reader = self.scan.reader
+        options = reader.options
         with self._cells(name):
-            if spelling.time_unit and not pa.types.is_temporal(self.raw(name).type):
+            if options.time_unit and not pa.types.is_temporal(self.raw(name).type):
                 numbers = np.asarray(self.number(name))
                 cells.require(
-                    ~(np.abs(numbers) * unit(spelling.time_unit) > 200 * 365 * DAY),
-                    f"is over 200 years in dataset.time_unit={spelling.time_unit}. Check the unit.",
+                    ~(np.abs(numbers) * unit(options.time_unit) > 200 * 365 * DAY),
+                    f"is over 200 years in dataset.time_unit={options.time_unit}. Check the unit.",
                 )
-                return from_numbers(numbers, spelling.time_unit)
+                return from_numbers(numbers, options.time_unit)
             column = self._filled(name)
-            micros, zoned = dates.as_time(column, spelling.date_format, self.sheet.orders)
+            micros, zoned = dates.as_time(column, options.date_format, self.scan.orders)
         for kind in (True, False):
             if (found := (zoned == kind) & (micros != NEVER)).any():
                 reader.note_zone(kind, lambda: self._place(name, int(found.argmax())))
-        if spelling.timezone:
-            return np.where(zoned, micros, Axis(spelling.timezone).moments(micros))
+        if options.timezone:
+            return np.where(zoned, micros, TimeAxis(options.timezone).moments(micros))
         return micros
 
     def require(self, name: str, good: np.ndarray, reason: str) -> None:
@@ -235,18 +241,18 @@ class Chunk:
             cells.require(good, reason)
 
     def _filled(self, name: str) -> pa.Array:
-        return cells.filled(self.raw(name), self.sheet.reader.spelling.missing)
+        return cells.filled(self.raw(name), self.scan.reader.options.missing)
 
     def _place(self, name: str, index: int) -> str:
         value = cells.plain(self.raw(name)[index : index + 1]).cast(pa.string())[0].as_py() or ""
         return (
-            f"{self.sheet.part.label}, row {self.numbers[index]}, column "
-            f"'{self.sheet.actual[name]}': {value[:60]!r}"
+            f"{self.input.label}, row {self.numbers[index]}, column "
+            f"'{self.scan.actual[name]}': {value[:60]!r}"
         )
 
     @contextmanager
     def _cells(self, name: str) -> Iterator[None]:
-        column = f"{self.sheet.part.label}: column '{self.sheet.actual[name]}'"
+        column = f"{self.input.label}: column '{self.scan.actual[name]}'"
         try:
             yield
         except cells.CellError as error:

@@ -1,9 +1,9 @@
-"""Click logs: reading them, cutting them at a point in time, and simulating them."""
+"""Sources of click logs, which are plain settings, and the `ClickLog` that opening one gives."""
 
+from defcvr.data.logs.click_log import ClickLog
 from defcvr.data.logs.criteo import CriteoSource
-from defcvr.data.logs.log import LogSource
+from defcvr.data.logs.files import LogSource
 from defcvr.data.logs.source import ClickSource
 from defcvr.data.logs.synthetic import SyntheticLogSource
-from defcvr.data.logs.views import Groups, Span
 
-__all__ = ["ClickSource", "CriteoSource", "Groups", "LogSource", "Span", "SyntheticLogSource"]
+__all__ = ["ClickLog", "ClickSource", "CriteoSource", "LogSource", "SyntheticLogSource"]

@@ -1,14 +1,15 @@
 """`dataset=criteo`: the Criteo Conversion Logs, with the features of the FSIW paper."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from defcvr.config.settings import Count
-from defcvr.data.io.inputs import ParseOptions
-from defcvr.data.logs.log import FileSource
-from defcvr.data.logs.parsed import Layout
+from defcvr.data.io.options import ParseOptions
+from defcvr.data.logs.files import FileSource
+from defcvr.data.pipeline.encoding import EncodingSettings
+from defcvr.data.pipeline.events import ColumnRoles
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
 from defcvr.system.files import data_folder
@@ -16,8 +17,6 @@ from defcvr.system.files import data_folder
 INTEGERS = tuple(f"i{number}" for number in range(1, 9))
 CATEGORIES = tuple(f"c{number}" for number in range(1, 10))
 HEADER = ("click_time", "conversion_time", *INTEGERS, *CATEGORIES)
-CAMPAIGN = "c3"
-"""The 13th column of the file."""
 
 
 @dataclass
@@ -28,9 +27,14 @@ class CriteoSource(FileSource):
     min_count: Count = 1
     crosses: bool = True
 
-    def layout(self) -> Layout:
-        spelling = ParseOptions(time_unit="s", header=HEADER)
-        return Layout(HEADER[0], HEADER[1], CATEGORIES, INTEGERS, spelling=spelling)
+    def roles(self) -> ColumnRoles:
+        return ColumnRoles(HEADER[0], HEADER[1], CATEGORIES, INTEGERS)
+
+    def parse_options(self) -> ParseOptions:
+        return ParseOptions(time_unit="s", header=HEADER)
+
+    def encoding_settings(self) -> EncodingSettings:
+        return replace(super().encoding_settings(), edges=_logarithmic_edges)
 
     def _patterns(self) -> list[str]:
         place = Path(self.path).expanduser() if self.path else data_folder("criteo")
@@ -45,10 +49,9 @@ class CriteoSource(FileSource):
             f"put data.txt in {place} or set dataset.path to it."
         )
 
-    def _edges(self, numbers: np.ndarray, weight: Floats | None) -> tuple[float, ...]:
-        """A positive integer v goes to bin floor(log(v + 0.5) / log 1.5); others keep their own."""
-        edges = np.unique(
-            np.concatenate([np.arange(-8, 1), np.ceil(1.5 ** np.arange(1, 90) - 0.5)])
-        )
-        inside = (edges > numbers.min(initial=np.inf)) & (edges <= numbers.max(initial=-np.inf))
-        return tuple(edges[inside].tolist())
+
+def _logarithmic_edges(numbers: Floats, bins: int, weight: Floats | None) -> tuple[float, ...]:
+    """A positive integer v goes to bin floor(log(v + 0.5) / log 1.5); others keep their own."""
+    edges = np.union1d(np.arange(-8, 1), np.ceil(1.5 ** np.arange(1, 90) - 0.5))
+    inside = (edges > numbers.min(initial=np.inf)) & (edges <= numbers.max(initial=-np.inf))
+    return tuple(edges[inside].tolist())

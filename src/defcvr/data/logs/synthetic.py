@@ -2,24 +2,20 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-from pydantic import Field
 
-from defcvr.config.settings import Natural, NonNegative, Positive, Share, one_of
-from defcvr.data.io.inputs import Advance, Part
+from defcvr.data.io.inputs import Advance, Input
 from defcvr.data.io.writing import writing
 from defcvr.data.logs import criteo
-from defcvr.data.logs.cut import Plan
-from defcvr.data.logs.parsed import Layout, Log
 from defcvr.data.logs.source import ClickSource
-from defcvr.data.logs.world import SHAPES, Draw, World, arrived
-from defcvr.data.table import Table
-from defcvr.data.times import DAY, TICKS, duration
+from defcvr.data.pipeline.events import ColumnRoles
+from defcvr.data.pipeline.snapshot import SnapshotSettings
+from defcvr.data.simulate.clicks import Draw, World, WorldSettings
+from defcvr.data.times import DAY, TICKS, TimeAxis, duration
 from defcvr.errors import DefcvrError
 from defcvr.system.progress import progress
 
@@ -29,35 +25,19 @@ _CATEGORIES = ("campaign", "device", "country", "site", "creative", "product", "
 _NUMBERS = ("price", "visits", "recency", "basket")
 _CRITEO_SIZES = [50_000, 3_000, 13_000, 10, 300, 20, 20_000, 1_000, 5_000]
 _TRUTH = ("true_cvr", "true_mean_delay")
+"""Columns of the events. Only the test rows' `true_cvr` goes into a data set."""
 _IN_MEMORY = 2_000_000
+"""Up to this many rows, a log is too quickly drawn to be worth caching."""
 
 
 @dataclass
-class SyntheticLogSource(ClickSource):
-    """docs/logs.md describes these settings. `world` fixes the log; a seed draws only the split."""
+class SyntheticLogSource(WorldSettings, ClickSource):
+    """The world's settings fix the log; a run's seed draws only the split."""
 
     name: str = "synthetic_log"
-    rows: Annotated[int, Field(ge=10, le=10**9)] = 100_000
-    days: Annotated[int, Field(ge=2, le=3650)] = 35
-    cardinalities: list[Annotated[int, Field(gt=0, le=10**7)]] = field(
-        default_factory=lambda: [30, 3, 12, 200]
-    )
-    numeric_features: Annotated[int, Field(ge=0, le=100)] = 1
-    base_rate: Share = 0.15
-    signal: NonNegative = 1.0
-    interactions: NonNegative = 0.0
-    drift: Annotated[float, Field(allow_inf_nan=False)] = 0.0
-    mean_delay: Positive = 7.0
-    delay_shape: Annotated[str, one_of(*SHAPES)] = "exponential"
-    delay_dependence: Annotated[float, Field(ge=0, le=5)] = 0.5
-    selection: NonNegative = 0.0
-    click_rate: Share = 0.3
-    log_propensity: bool = True
-    resolution: Annotated[str, one_of(*TICKS.values())] = "second"
-    world: Natural = 0
 
-    def layout(self) -> Layout:
-        return Layout(
+    def roles(self) -> ColumnRoles:
+        return ColumnRoles(
             "clicked_at",
             "bought_at",
             _names(_CATEGORIES, "category", len(self.cardinalities)),
@@ -68,37 +48,28 @@ class SyntheticLogSource(ClickSource):
         )
 
     def stamp(self) -> str:
-        shared = {f.name for f in dataclasses.fields(ClickSource)} - {"window"}
-        own = [f.name for f in dataclasses.fields(self) if f.name not in shared]
-        return repr([getattr(self, name) for name in own])
+        world = [getattr(self, field.name) for field in dataclasses.fields(WorldSettings)]
+        return repr([self.window, *world])
 
-    def _on_disk(self) -> bool:
-        return self.rows > _IN_MEMORY
+    def uses_cache(self) -> bool:
+        return self.cache and self.rows > _IN_MEMORY
 
-    def _parts(self, wanted: list[str]) -> tuple[list[Part], list[Part]]:
+    def inputs(self) -> tuple[list[Input], list[Input]]:
         return [_Simulated(self)], []
 
-    def _plan(self, log: Log) -> Plan:
+    def snapshot_settings(self, axis: TimeAxis) -> SnapshotSettings:
         """By default the last fifth of the days is the test set, and every label is final."""
-        plan = super()._plan(log)
-        as_of = _START + self.days * 4 // 5 * DAY if plan.as_of is None else plan.as_of
-        end = _START + (self.days + 1) * DAY + plan.window
-        if plan.observed_until is not None:
-            end = plan.observed_until
-        return dataclasses.replace(plan, as_of=as_of, observed_until=end, simulated=True)
-
-    def clicks(self) -> Table:
-        clicks, cut = super().clicks(), self.cut()
-        cvr, mean = (cut.log.number(name)[cut.train] for name in _TRUTH)
-        horizon = np.array(self._horizon())
-        share = arrived(self.delay_shape, np.minimum(clicks.elapsed, horizon), mean)
-        share /= arrived(self.delay_shape, horizon, mean)
-        return clicks.with_columns(true_cvr=cvr, true_arrived=share)
+        given = super().snapshot_settings(axis)
+        as_of = _START + self.days * 4 // 5 * DAY if given.as_of is None else given.as_of
+        end = _START + (self.days + 1) * DAY + given.window
+        if given.observed_until is not None:
+            end = given.observed_until
+        return dataclasses.replace(given, as_of=as_of, observed_until=end, simulated=True)
 
     def _tick(self) -> int:
         return next(size for size, name in TICKS.items() if name == self.resolution)
 
-    def _horizon(self) -> float:
+    def horizon(self) -> float:
         """In days. Delays below it are within the window once floored to the resolution."""
         return (duration(self.window) // self._tick() + 1) * self._tick() / DAY
 
@@ -109,17 +80,17 @@ class SyntheticLogSource(ClickSource):
         if not (isinstance(follow_up, int | float) and follow_up >= 0):
             raise DefcvrError(f"follow_up={follow_up} is not valid: give a number of days.")
         tick = self._tick()
-        for draw in World(self, sizes, numeric).draws(self._horizon()):
+        for draw in World(self, sizes, numeric).draws(self.horizon()):
             click = (draw.time * (DAY / tick)).astype(np.int64) * tick
             conversion = click + (np.nan_to_num(draw.delay) * (DAY / tick)).astype(np.int64) * tick
             unseen = np.isnan(draw.delay) | (conversion >= (self.days + follow_up) * DAY)
             yield draw, click, np.ma.masked_array(conversion, unseen)
 
     def _batches(self, follow_up: float, truth: bool) -> Iterator[pa.RecordBatch]:
-        layout = self.layout()
+        roles = self.roles()
         labels = [
             pa.array([f"{name}_{number + 1}" for number in range(size)])
-            for name, size in zip(layout.categorical, self.cardinalities, strict=True)
+            for name, size in zip(roles.categorical, self.cardinalities, strict=True)
         ]
         for draw, click, conversion in self._draws(
             self.cardinalities, self.numeric_features, follow_up
@@ -130,16 +101,14 @@ class SyntheticLogSource(ClickSource):
                 name: pa.array((moments + _START) // 10**6, pa.timestamp("s"))
                 for name, moments in (("clicked_at", click), ("bought_at", conversion))
             }
-            for name, words, values in zip(
-                layout.categorical, labels, draw.categories, strict=True
-            ):
+            for name, words, values in zip(roles.categorical, labels, draw.categories, strict=True):
                 columns[name] = words.take(values)
-            for name, values in zip(layout.numeric, draw.normals, strict=True):
+            for name, values in zip(roles.numeric, draw.normals, strict=True):
                 columns[name] = np.round(np.exp(3 + 0.7 * values), 2)
-            if layout.clicked:
-                columns[layout.clicked] = draw.clicked.astype(np.int8)
-            if layout.propensity:
-                columns[layout.propensity] = draw.propensity.astype(np.float32)
+            if roles.clicked:
+                columns[roles.clicked] = draw.clicked.astype(np.int8)
+            if roles.propensity:
+                columns[roles.propensity] = draw.propensity.astype(np.float32)
             if truth:
                 columns |= dict(zip(_TRUTH, (draw.cvr, draw.mean_delay), strict=True))
             yield pa.record_batch(columns)
@@ -180,7 +149,7 @@ class SyntheticLogSource(ClickSource):
         if format and not str(path).removesuffix(".gz").endswith(kinds[format]):
             raise DefcvrError(f"{path} must end in {kinds[format][0]} for the format '{format}'.")
         if format == "criteo":
-            batches = self._criteo_batches(self._horizon() if follow_up is None else follow_up)
+            batches = self._criteo_batches(self.horizon() if follow_up is None else follow_up)
         else:
             batches = self._batches(follow_up or 0.0, truth=False)
         with (
@@ -196,11 +165,11 @@ def _names(known: Sequence[str], stem: str, count: int) -> tuple[str, ...]:
     return (*known[:count], *(f"{stem}{number + 1}" for number in range(len(known), count)))
 
 
-class _Simulated(Part):
+class _Simulated(Input):
     label = "The synthetic log"
 
     def __init__(self, source: SyntheticLogSource) -> None:
-        self._source, self.names = source, source.layout().names
+        self._source, self.names = source, source.roles().names
 
     def batches(self, names: Sequence[str] | None, advance: Advance) -> Iterator[pa.RecordBatch]:
         for batch in self._source._batches(np.inf, truth=True):

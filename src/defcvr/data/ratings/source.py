@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from defcvr.config.settings import Count, Positive, Share
-from defcvr.data.dataset import Dataset, Holdout, Source
+from defcvr.data.dataset import Dataset, Holdout, Loader, Source
 from defcvr.data.encoder import FIRST, Attribute, Categorical, Encoder
-from defcvr.data.ratings.injection import Injection
+from defcvr.data.simulate.delays import Injection
 from defcvr.data.table import Codes, Flags, Floats, Index, Table
 from defcvr.errors import DefcvrError
 from defcvr.system.files import data_folder
@@ -63,16 +63,41 @@ class RatingsSource(Source):
     @abstractmethod
     def read(self) -> Ratings: ...
 
-    @cached_property
-    def _ratings(self) -> Ratings:
-        return self.read()
+    def open(self, previous: Loader | None = None) -> "RatingsLoader":
+        return RatingsLoader(self, self.read())
+
+
+@dataclass
+class RatingFiles(RatingsSource):
+    """Ratings on disk. Those of `threshold` or more are positive."""
+
+    path: str | None = None
+    threshold: Positive = 3
+    patterns: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def location(self) -> Path:
+        return Path(self.path).expanduser() if self.path else data_folder(self.name)
+
+    def stamp(self) -> str:
+        place = self.location
+        found = [place] if place.is_file() else [f for p in self.patterns for f in place.rglob(p)]
+        return str(sorted((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in found))
+
+
+@dataclass(frozen=True)
+class RatingsLoader:
+    """Ratings that have been read."""
+
+    settings: RatingsSource
+    ratings: Ratings
 
     def load(self, seed: int) -> Dataset:
-        ratings = self._ratings
+        settings, ratings = self.settings, self.ratings
         chosen, random = ratings.chosen, ratings.random
         if chosen.label.all() or not chosen.label.any():
             raise DefcvrError(
-                f"All training ratings of dataset={self.name} have the same label, so there is "
+                f"All training ratings of dataset={settings.name} have the same label, so there is "
                 "nothing to learn. Check dataset.threshold or, if they are simulated, dataset.rows."
             )
         encoder = Encoder(
@@ -80,10 +105,10 @@ class RatingsSource(Source):
                 Categorical(name, tuple(map(str, ids.tolist())))
                 for name, ids in (("user", ratings.user_ids), ("item", ratings.item_ids))
             ),
-            ratings.attributes if self.side_features else (),
+            ratings.attributes if settings.side_features else (),
         )
         splitting, delaying = np.random.default_rng(seed).spawn(2)
-        seen = self.delay.censor(chosen.user, chosen.item, chosen.label, delaying)
+        seen = settings.delay.censor(chosen.user, chosen.item, chosen.label, delaying)
         if not seen.converted.any():
             raise DefcvrError(
                 "The simulated delays hide every positive. Raise dataset.delay.period, or lower "
@@ -107,7 +132,7 @@ class RatingsSource(Source):
             random.label[rest],
             pa.table(identity),
             user=random.user[rest],
-            top_k=self.top_k,
+            top_k=settings.top_k,
             true_cvr=None if ratings.true_cvr is None else ratings.true_cvr[rest],
         )
         mislabelled = float(1 - seen.converted.sum() / chosen.label.sum())
@@ -137,26 +162,8 @@ class RatingsSource(Source):
         users = np.unique(user)
         if len(users) < 2:
             raise DefcvrError("At least two users need random ratings: one validates, one tests.")
-        count = min(max(round(self.validation_share * len(users)), 1), len(users) - 1)
+        count = min(max(round(self.settings.validation_share * len(users)), 1), len(users) - 1)
         return np.isin(user, random.choice(users, count, replace=False))
-
-
-@dataclass
-class RatingFiles(RatingsSource):
-    """Ratings on disk. Those of `threshold` or more are positive."""
-
-    path: str | None = None
-    threshold: Positive = 3
-    patterns: ClassVar[tuple[str, ...]] = ()
-
-    @property
-    def location(self) -> Path:
-        return Path(self.path).expanduser() if self.path else data_folder(self.name)
-
-    def stamp(self) -> str:
-        place = self.location
-        found = [place] if place.is_file() else [f for p in self.patterns for f in place.rglob(p)]
-        return str(sorted((f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in found))
 
 
 def _codes(encoder: Encoder, user: Index, item: Index) -> Codes:

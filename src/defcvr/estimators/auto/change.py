@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from defcvr.cohorts import Clicks, CohortModel
-from defcvr.cohorts.clicks import RowModel
+from defcvr.cohorts.clicks import Clicks, RowModel
+from defcvr.cohorts.model import CohortModel
 from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import FIRST, Categorical, Encoder
 from defcvr.data.table import Table

@@ -7,7 +7,7 @@ import numpy as np
 from defcvr.config.spec import ComponentSpec
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats
-from defcvr.data.weights import effective_rows
+from defcvr.data.weights import effective_share
 from defcvr.selection import Selection
 
 _FLOORS = (0.01, 0.02, 0.05, 0.1, 0.2)
@@ -58,7 +58,7 @@ def choose_correction(data: Dataset, given: ComponentSpec) -> Correction:
             reason = "the log has no propensities; the CVRs hold for clicks like the logged ones"
         return Correction(given, f"Selection: not corrected, as {reason}.")
     for floor in _FLOORS:
-        share = effective_rows(1 / _floored(data.train.propensity, floor)) / len(data.train)
+        share = effective_share(_floored(data.train.propensity, floor))
         if share >= _LEAST_EFFECTIVE:
             settings = {"propensity": "given", "floor": floor, "power": 1.0}
             how = f"rows weigh 1 / propensity, up to {1 / floor:g} times the mean"

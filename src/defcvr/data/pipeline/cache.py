@@ -18,13 +18,13 @@ from numpy.typing import DTypeLike
 from defcvr.errors import DefcvrError
 from defcvr.system.files import SCRATCH, atomic, cache_folder
 
-_FORMAT = 2
+_FORMAT = 3
 """Raise this whenever the same files and settings come to be read or encoded differently."""
 _SIZES = "sizes.json"
 _DIGEST = re.compile("[0-9a-f]{32}")
 
 
-class Shelf:
+class CacheEntry:
     """Named blocks of bytes, each written once. They are files if there is a `folder`."""
 
     def __init__(self, folder: Path | None = None) -> None:
@@ -32,7 +32,7 @@ class Shelf:
         self._blocks: dict[str, Any] = {}
 
     @contextmanager
-    def writing(self, name: str) -> Iterator[pa.NativeFile]:
+    def _writing(self, name: str) -> Iterator[pa.NativeFile]:
         if self._folder is None:
             sink = pa.BufferOutputStream()
             yield sink
@@ -59,20 +59,20 @@ class Shelf:
                 block.madvise(mmap.MADV_DONTNEED)
         pa.default_memory_pool().release_unused()
 
-    def put_table(self, name: str, batches: Iterable[pa.RecordBatch]) -> None:
+    def put_table(self, name: str, batches: Iterable[pa.RecordBatch | pa.Table]) -> None:
         """Stores one batch or more."""
         batches = iter(batches)
         first = next(batches)
-        with self.writing(name) as sink, pa.ipc.new_stream(sink, first.schema) as writer:
-            writer.write_batch(first)
+        with self._writing(name) as sink, pa.ipc.new_stream(sink, first.schema) as writer:
+            writer.write(first)
             for batch in batches:
-                writer.write_batch(batch)
+                writer.write(batch)
 
     def table(self, name: str) -> pa.Table:
         return pa.ipc.open_stream(pa.py_buffer(self._blocks[name])).read_all()
 
     def put_array(self, name: str, pieces: Iterable[np.ndarray]) -> None:
-        with self.writing(name) as sink:
+        with self._writing(name) as sink:
             for piece in pieces:
                 sink.write(np.ascontiguousarray(piece).ravel().view(np.uint8))
 
@@ -80,68 +80,64 @@ class Shelf:
         return np.frombuffer(self._blocks[name], dtype)
 
     def put_json(self, name: str, value: Any) -> None:
-        with self.writing(name) as sink:
+        with self._writing(name) as sink:
             sink.write(json.dumps(value).encode())
 
     def json(self, name: str) -> Any:
         return json.loads(bytes(self._blocks[name]))
 
     @classmethod
-    def open(cls, folder: Path) -> "Shelf | None":
-        """The shelf stored in `folder`; None unless all of it is there."""
-        shelf = cls(folder)
+    def open(cls, folder: Path) -> "CacheEntry | None":
+        """The entry stored in `folder`; None unless all of it is there."""
+        entry = cls(folder)
         with suppress(OSError, ValueError):
             sizes = json.loads((folder / _SIZES).read_bytes())
             for name in sizes:
-                shelf._map(folder / name)
-            if sizes == shelf._sizes():
-                return shelf
+                entry._map(folder / name)
+            if sizes == entry._sizes():
+                return entry
         return None
 
     def _sizes(self) -> dict[str, int]:
         return {name: len(block) for name, block in self._blocks.items()}
 
 
-def digest(value: Any) -> str:
-    return hashlib.sha256(repr((_FORMAT, value)).encode()).hexdigest()[:32]
-
-
-def shelved(key: str | None, fill: Callable[[Shelf], None]) -> Shelf:
-    """The cached shelf with this `digest`, filled first if need be. With no key, one in memory."""
+def cached(key: tuple[Any, ...] | None, fill: Callable[[CacheEntry], None]) -> CacheEntry:
+    """The entry that the `repr` of `key` names, filled first if need be; with None, in memory."""
     if key is None:
-        fill(fresh := Shelf())
+        fill(fresh := CacheEntry())
         return fresh
     root = cache_folder() / "logs"
-    entry = root / key
+    folder = root / hashlib.sha256(repr((_FORMAT, key)).encode()).hexdigest()[:32]
     try:
-        with _lock(entry):
-            if (shelf := Shelf.open(entry)) is None:
-                _evict(root, entry)
-                with atomic(entry) as scratch:
+        with _lock(folder):
+            if (entry := CacheEntry.open(folder)) is None:
+                _evict(root, folder)
+                with atomic(folder) as scratch:
                     scratch.mkdir()
-                    fill(shelf := Shelf(scratch))
-                    shelf.put_json(_SIZES, shelf._sizes())
-                _evict(root, entry)
-            os.utime(entry)
+                    fill(entry := CacheEntry(scratch))
+                    entry.put_json(_SIZES, entry._sizes())
+                _evict(root, folder)
+            os.utime(folder)
     except OSError as error:
         raise DefcvrError(
             f"The cache in {root} cannot be written: {error.strerror or error}. Make room there, "
             "point DEFCVR_CACHE at another folder, or set dataset.cache=false to work in memory."
         ) from None
-    return shelf
+    return entry
 
 
-def _lock(entry: Path, timeout: float = -1) -> Any:
+def _lock(folder: Path, timeout: float = -1) -> Any:
     """Entries share 256 locks, so that lock files need no removing. Scratch names end the same."""
     from filelock import FileLock
 
-    folder = entry.parent / "locks"
-    folder.mkdir(parents=True, exist_ok=True)
-    return FileLock(folder / entry.name[-2:], timeout=timeout)
+    locks = folder.parent / "locks"
+    locks.mkdir(parents=True, exist_ok=True)
+    return FileLock(locks / folder.name[-2:], timeout=timeout)
 
 
 def _is_entry(path: Path) -> bool:
-    """Whether `shelved` made all that is there. The cache's folder may hold other things."""
+    """Whether `cached` made all that is there. The cache's folder may hold other things."""
     if path.is_symlink():
         return False
     if scratch := SCRATCH.fullmatch(path.name):
@@ -154,12 +150,12 @@ def _is_entry(path: Path) -> bool:
         return False
 
 
-def _remove(entry: Path) -> None:
+def _remove(folder: Path) -> None:
     """Under a scratch name, by which the next eviction knows it if this one is cut short."""
     with suppress(OSError):
-        if not SCRATCH.fullmatch(entry.name):
-            entry = entry.rename(entry.with_name(f".previous-{os.getpid()}-{entry.name}"))
-        shutil.rmtree(entry)
+        if not SCRATCH.fullmatch(folder.name):
+            folder = folder.rename(folder.with_name(f".previous-{os.getpid()}-{folder.name}"))
+        shutil.rmtree(folder)
 
 
 def _evict(root: Path, held: Path) -> None:
@@ -170,18 +166,18 @@ def _evict(root: Path, held: Path) -> None:
     except ValueError:
         raise DefcvrError(f"DEFCVR_CACHE_GB={setting} is not a number of gigabytes.") from None
     entries = []
-    for entry in root.iterdir():
+    for folder in root.iterdir():
         with suppress(OSError):  # Another process is removing it.
-            if _is_entry(entry):
-                size = sum(file.stat().st_size for file in entry.iterdir())
-                entries.append((entry == held, entry.stat().st_mtime, size, entry))
-    for is_held, _, size, entry in sorted(entries, reverse=True):
-        unfinished = entry.name.startswith(".")
+            if _is_entry(folder):
+                size = sum(file.stat().st_size for file in folder.iterdir())
+                entries.append((folder == held, folder.stat().st_mtime, size, folder))
+    for is_held, _, size, folder in sorted(entries, reverse=True):
+        unfinished = folder.name.startswith(".")
         room -= 0 if unfinished else size
         if is_held or not (unfinished or room < 0):
             continue
-        if entry.name[-2:] == held.name[-2:]:
-            _remove(entry)
+        if folder.name[-2:] == held.name[-2:]:
+            _remove(folder)
         else:
-            with suppress(TimeoutError), _lock(entry, timeout=0):
-                _remove(entry)
+            with suppress(TimeoutError), _lock(folder, timeout=0):
+                _remove(folder)

@@ -1,14 +1,32 @@
-"""What a log's text showed about its numbers and dates, which a model keeps for `predict`."""
+"""How a log's text is read: what the user says, and what the text showed. A model keeps both."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 DELIMITER_MARKS = {",": ".", ";": ","}
 """The decimal mark that usually goes with a delimiter."""
 
 
+@dataclass(frozen=True)
+class ParseOptions:
+    """How a user's files write their values. All but the last are settings of `dataset=log`.
+
+    Attributes:
+        header: The column names of a tab-separated file that has no header line.
+    """
+
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    missing: Sequence[str] = ()
+    time_unit: str | None = None
+    timezone: str | None = None
+    date_format: str | None = None
+    header: Sequence[str] = ()
+
+
 @dataclass
 class Conventions:
-    """Empty for values that had a type of their own, as in Parquet.
+    """What the text showed. Empty for values that had a type of their own, as in Parquet.
 
     Attributes:
         decimals: By column, the decimal marks that it was read with; both if the files disagree.

@@ -1,16 +1,15 @@
 """The process behind the synthetic click log, and the truth about each of its rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from defcvr.data.io.inputs import BATCH
+from defcvr.config.settings import Natural, NonNegative, Positive, Share, one_of
 from defcvr.data.table import Flags, Floats
-
-if TYPE_CHECKING:
-    from defcvr.data.logs.synthetic import SyntheticLogSource
+from defcvr.data.times import TICKS
 
 SHAPES = ("none", "exponential", "weibull", "lognormal", "two_peaks", "daily", "weekly")
 _CYCLES = {"daily": 1.0, "weekly": 7.0}
@@ -18,6 +17,33 @@ _SWING = 0.9
 """How far a cycle moves the hazard above and below its mean."""
 _RANK = 4
 _BISECTIONS = 26
+"""They find a delay in a window of 30 days to a twentieth of a second."""
+_DRAW_ROWS = 2**17
+"""Rows that share a random generator. Another number would give other logs."""
+
+
+@dataclass
+class WorldSettings:
+    """docs/logs.md describes these settings. `world` is the seed of the log itself."""
+
+    rows: Annotated[int, Field(ge=10, le=10**9)] = 100_000
+    days: Annotated[int, Field(ge=2, le=3650)] = 35
+    cardinalities: list[Annotated[int, Field(gt=0, le=10**7)]] = field(
+        default_factory=lambda: [30, 3, 12, 200]
+    )
+    numeric_features: Annotated[int, Field(ge=0, le=100)] = 1
+    base_rate: Share = 0.15
+    signal: NonNegative = 1.0
+    interactions: NonNegative = 0.0
+    drift: Annotated[float, Field(allow_inf_nan=False)] = 0.0
+    mean_delay: Positive = 7.0
+    delay_shape: Annotated[str, one_of(*SHAPES)] = "exponential"
+    delay_dependence: Annotated[float, Field(ge=0, le=5)] = 0.5
+    selection: NonNegative = 0.0
+    click_rate: Share = 0.3
+    log_propensity: bool = True
+    resolution: Annotated[str, one_of(*TICKS.values())] = "second"
+    world: Natural = 0
 
 
 def arrived(shape: str, time: Floats, mean: Floats) -> Floats:
@@ -79,7 +105,7 @@ class Draw:
 class World:
     """Effects of the features on the rate, the delay and the selection; each is standardised."""
 
-    def __init__(self, settings: "SyntheticLogSource", sizes: list[int], numeric: int) -> None:
+    def __init__(self, settings: WorldSettings, sizes: list[int], numeric: int) -> None:
         self.settings, self._numeric = settings, numeric
         random = np.random.default_rng([settings.world, 0])
         self._shares = [np.cumsum(1 / np.arange(2, size + 2)) for size in sizes]
@@ -120,9 +146,9 @@ class World:
     def draws(self, horizon: float) -> Iterator[Draw]:
         """All displays in time order. Delays are below `horizon`."""
         settings = self.settings
-        for start in range(0, settings.rows, BATCH):
+        for start in range(0, settings.rows, _DRAW_ROWS):
             random = np.random.default_rng([settings.world, 1, start])
-            count = min(BATCH, settings.rows - start)
+            count = min(_DRAW_ROWS, settings.rows - start)
             share = (start + count * np.sort(random.random(count))) / settings.rows
             categories, normals = self._features(random, count)
             rate, scale, selection = self._scores(self._raw_scores(categories, normals))

@@ -7,9 +7,11 @@ from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
 from defcvr.config.settings import one_of
-from defcvr.data.io.inputs import Frame, ParseOptions, Part, find_files, open_files
-from defcvr.data.logs.parsed import Layout
-from defcvr.data.logs.source import ClickSource, accepted_by
+from defcvr.data.io.inputs import FrameInput, Input, find_files, open_files
+from defcvr.data.io.options import ParseOptions
+from defcvr.data.logs.settings import accepted_by
+from defcvr.data.logs.source import ClickSource
+from defcvr.data.pipeline.events import ColumnRoles
 from defcvr.data.times import unit
 from defcvr.errors import DefcvrError
 
@@ -19,7 +21,6 @@ class FileSource(ClickSource):
     """A log in files, or in frames that stand in for them."""
 
     path: str | None = None
-    _frames = ()  # type: tuple[Frame, ...]
 
     def _patterns(self) -> list[str]:
         """Where the clicks are, then the conversions if they are apart."""
@@ -30,38 +31,23 @@ class FileSource(ClickSource):
     def with_frames(self, clicks: Any, conversions: Any = None) -> Self:
         """This source on pandas, Polars or Arrow tables. It then touches no file."""
         changed = self.replace()
-        del changed._memo
-        changed._frames = (Frame(clicks, "The clicks table"),)
+        changed.frames = (FrameInput(clicks, "The clicks table"),)
         if conversions is not None:
-            changed._frames += (Frame(conversions, "The conversions table"),)
+            changed.frames += (FrameInput(conversions, "The conversions table"),)
         return changed
 
     def paths(self) -> list[Path]:
-        return [] if self._frames else [f for p in self._patterns() for f in find_files(p)]
+        return [] if self.frames else [f for p in self._patterns() for f in find_files(p)]
 
     def stamp(self) -> str:
         states = ((path.resolve(), path.stat()) for path in self.paths())
         return "".join(f"{p} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}\n" for p, s in states)
 
-    def hints(self) -> dict[str, Any]:
-        # The log that was trained on, even if its files have changed since.
-        log = self._memo["log"][1] if "log" in self._memo else self.log()
-        found = log.facts["conventions"]
-        # The marks that were used take the place of `decimal`, which a file can overrule.
-        return (
-            super().hints()
-            | {"conventions": found}
-            | ({"decimal": None} if found["decimals"] else {})
-        )
-
-    def _on_disk(self) -> bool:
-        return not self._frames
-
-    def _parts(self, wanted: list[str]) -> tuple[list[Part], list[Part]]:
-        layout = self.layout()
-        given: list[list[Part]] = [[frame] for frame in self._frames]
-        clicks, *apart = given or [open_files(p, wanted, layout.spelling) for p in self._patterns()]
-        if apart and layout.key is None:
+    def inputs(self) -> tuple[list[Input], list[Input]]:
+        roles, given = self.roles(), [[frame] for frame in self.frames]
+        options = self.parse_options()
+        clicks, *apart = given or [open_files(p, roles.names, options) for p in self._patterns()]
+        if apart and roles.key is None:
             raise DefcvrError("Set dataset.key to the column that ties a conversion to its click.")
         return clicks, apart[0] if apart else []
 
@@ -115,16 +101,8 @@ class LogSource(FileSource):
     def _patterns(self) -> list[str]:
         return super()._patterns() + ([self.conversions] if self.conversions else [])
 
-    def layout(self) -> Layout:
-        spelling = ParseOptions(
-            self.encoding,
-            self.decimal,
-            tuple(self.missing),
-            self.time_unit,
-            self.timezone,
-            self.date_format,
-        )
-        return Layout(
+    def roles(self) -> ColumnRoles:
+        return ColumnRoles(
             self.click_time,
             self.conversion_time,
             tuple(self.categorical),
@@ -133,5 +111,14 @@ class LogSource(FileSource):
             self.weight,
             self.propensity,
             self.clicked,
-            spelling=spelling,
+        )
+
+    def parse_options(self) -> ParseOptions:
+        return ParseOptions(
+            self.encoding,
+            self.decimal,
+            tuple(self.missing),
+            self.time_unit,
+            self.timezone,
+            self.date_format,
         )

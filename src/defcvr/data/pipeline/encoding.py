@@ -1,0 +1,123 @@
+"""Learns vocabularies and bins from the rows before the cut-off, and encodes a snapshot's rows."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from defcvr.data.encoder import CONSTANT, Categorical, Encoder, Numeric
+from defcvr.data.pipeline import relational
+from defcvr.data.pipeline.cache import CacheEntry, cached
+from defcvr.data.pipeline.snapshot import Snapshot
+from defcvr.data.table import Codes, Floats, Index
+from defcvr.data.weights import click_counts
+from defcvr.system.progress import progress
+
+
+@dataclass(frozen=True)
+class EncodingSettings:
+    """A source's settings of the same names.
+
+    Attributes:
+        edges: Gives the edges of the bins from a column's numbers, `bins` and the rows' weights.
+    """
+
+    min_count: int
+    max_values: int
+    bins: int
+    edges: Callable[[Floats, int, Floats | None], tuple[float, ...]] = field(repr=False)
+
+
+class Encoding:
+    """Encodes a snapshot, or finds the result in the cache.
+
+    Attributes:
+        train, test, unclicked, earlier: The codes of those rows; of the last, the sample's.
+        identity: The key, the click time and the features of the test rows.
+    """
+
+    def __init__(self, snapshot: Snapshot, settings: EncodingSettings) -> None:
+        log_key = snapshot.events.cache_key
+        key = log_key and (*log_key, snapshot.settings, settings)
+        entry = cached(key, lambda entry: _encode(entry, snapshot, settings))
+        self.encoder = Encoder.from_json(entry.json("encoder"))
+        self.train, self.test, self.unclicked, self.earlier = (
+            entry.array(name, np.int32).reshape(-1, len(self.encoder.inputs))
+            for name in ("train", "test", "unclicked", "earlier")
+        )
+        self.identity = entry.table("identity")
+
+
+def _encode(entry: CacheEntry, snapshot: Snapshot, settings: EncodingSettings) -> None:
+    events, encoder = snapshot.events, _fit_encoder(snapshot, settings)
+    entry.put_json("encoder", encoder.to_json())
+    sets = {
+        "train": snapshot.train,
+        "test": snapshot.test,
+        "unclicked": snapshot.unclicked,
+        "earlier": snapshot.earlier_sample,
+    }
+    with progress("Encoding", sum(map(len, sets.values()))) as advance:
+
+        def codes(rows: Index) -> Iterator[Codes]:
+            for chosen, batch in events.batches(rows):
+                yield encoder.encode(events.features(batch))
+                advance(len(chosen))
+
+        for name, rows in sets.items():
+            entry.put_array(name, codes(rows))
+    identity = (events.identity(*piece, features=True) for piece in events.batches(snapshot.test))
+    entry.put_table("identity", map(pa.record_batch, identity))
+
+
+def _fit_encoder(snapshot: Snapshot, settings: EncodingSettings) -> Encoder:
+    events, roles = snapshot.events, snapshot.events.roles
+    rows = np.concatenate([snapshot.train, snapshot.unclicked])
+    if (weight := click_counts(snapshot.tempered_weight)) is not None:
+        weight = np.append(weight, np.ones(len(snapshot.unclicked)))
+
+    def categorical(name: str) -> Categorical:
+        values, counts = by_frequency(events.text(name).take(rows), weight)
+        common = min(int((counts >= settings.min_count).sum()), settings.max_values)
+        return Categorical(name, tuple(values[:common]), tuple(values[common:]))
+
+    def numeric(name: str) -> Numeric:
+        numbers = events.number(name)[rows]
+        known = ~np.isnan(numbers)
+        weights = None if weight is None else weight[known]
+        return Numeric(name, settings.edges(numbers[known], settings.bins, weights))
+
+    inputs: list[Categorical | Numeric] = []
+    with progress("Learning the features", len(roles.features)) as advance:
+        for name in roles.features:
+            inputs.append(categorical(name) if name in roles.categorical else numeric(name))
+            events.release()
+            advance()
+    return Encoder(tuple(inputs) or (CONSTANT,))
+
+
+def by_frequency(text: pa.Array, weight: Floats | None = None) -> tuple[list[str], np.ndarray]:
+    """A column's values and their counts, the most frequent first."""
+    if weight is None:
+        counts = relational.value_counts(relational.local({"text": text}), "text")
+    else:
+        rows = relational.local({"text": text, "weight": weight})
+        counts = relational.value_counts(rows, "text", "weight")
+    table = relational.collect(counts)
+    return table["value"].to_pylist(), np.asarray(table["count"])
+
+
+def quantile_edges(numbers: Floats, bins: int, weight: Floats | None) -> tuple[float, ...]:
+    """Edges of at most `bins` bins of about equal counts.
+
+    They lie halfway between values, so that a value stays in its bin when rounded to float32.
+    """
+    values, counts = np.unique(numbers, return_counts=True)
+    if weight is not None:
+        counts = np.bincount(np.searchsorted(values, numbers), weight, len(values))
+    below = np.arange(len(values) - 1)
+    if len(values) > bins:
+        crossed = np.searchsorted(np.cumsum(counts), np.arange(1, bins) * counts.sum() / bins)
+        below = np.unique(np.minimum(crossed, len(values) - 2))
+    return tuple((values[below] / 2 + values[below + 1] / 2).tolist())

@@ -1,0 +1,296 @@
+"""A log as it was known at a cut-off: which rows train, which test, and what each had shown."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from defcvr.data.io.cells import as_text
+from defcvr.data.pipeline import relational
+from defcvr.data.pipeline.events import Events
+from defcvr.data.pipeline.faults import Fault, faulty_cells, refuse_weightless
+from defcvr.data.pipeline.observation import Silence, final_silence, latest_time
+from defcvr.data.pipeline.relational import collect, local
+from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table
+from defcvr.data.times import DAY, NEVER, TICKS, Micros, TimeGrid, in_words
+from defcvr.data.weights import tempered
+from defcvr.errors import DefcvrError, counted, suggest
+
+EMPTY = "(empty)"
+"""Stands for an empty cell, in `where` and as the label of a group."""
+_MOST_EARLIER = 200_000
+"""Enough clicks to show the long delays."""
+
+
+@dataclass(frozen=True)
+class SnapshotSettings:
+    """A source's settings of the same names, with times in microseconds. None is the default.
+
+    Attributes:
+        simulated: If so, displays without a click have labels too, and are among the test rows.
+    """
+
+    window: int
+    as_of: int | None
+    observed_until: int | None
+    train_period: int | None
+    test_period: int | None
+    where: Mapping[str, str]
+    negative_delay: str
+    simulated: bool = False
+
+
+class Snapshot:
+    """The rows of a log on either side of the cut-off. Each click has its first conversion only.
+
+    Attributes:
+        grid: What the times below are on. It fits the coarser of the clicks and the conversions.
+        cutoff: Clicks from then on are not known.
+        observed: Conversions from then on are not known. It is before the cut-off if their feed
+            is behind; then `silence` has the evidence, unless the user said so.
+        end: When observation ended, cut-off or not.
+        latest: Just after the log's latest time that is not stray.
+        strays: The times that lie far beyond the end, and are set aside.
+        matching: How many rows `where` has kept.
+        train, test, unclicked: Ascending rows of the log.
+        earlier: The clicks before the training period.
+        immature_later: How many clicks after the cut-off are too recent to test on.
+        faults: What was wrong with the rows that are in none of them.
+        elapsed: Of the training rows, in days; 0 if the click came after observation had ended.
+        delay: Of those, in days; NaN unless a conversion within the window was seen.
+        converted: Where it is not NaN.
+        weight: Of those, as the log gives it.
+    """
+
+    def __init__(self, events: Events, settings: SnapshotSettings) -> None:
+        self.events, self.settings = events, settings
+        self.notes: list[str] = []
+        chosen, clicked = _matching(events, settings.where), events.clicked()
+        self.matching = int(chosen.sum())
+        usable, self.faults = faulty_cells(events, chosen & ~events.repeated)
+
+        conversion = _first_conversions(events)
+        self._set_grid(usable, conversion)
+        self._click, conversion = self.grid.times(events.click_time), self.grid.times(conversion)
+        self._set_ends(usable, clicked, conversion)
+        usable[self._negative_delays(usable & clicked, conversion)] = False
+        self._set_rows(usable, clicked)
+
+        self.elapsed, self.delay = self._follow_up(self.train)
+        self.converted = ~np.isnan(self.delay)
+        self.weight = self.column(events.roles.weight, self.train)
+        if self.weight is not None:
+            refuse_weightless(str(events.roles.weight), self.weight, self.converted)
+
+    def _set_grid(self, usable: Flags, conversion: Micros) -> None:
+        """Only what was known at the cut-off decides the resolution."""
+        settings, click = self.settings, self.events.click_time
+        limit = next(t for t in (settings.as_of, settings.observed_until, NEVER) if t is not None)
+        known = usable & (click < limit)
+        samples = click[known], conversion[known & (conversion < limit)]
+        tick = max(TimeGrid.fitting(self.events.axis, moments).tick for moments in samples)
+        self.grid = TimeGrid(self.events.axis, tick)
+        self.window = settings.window // tick * tick
+        if not self.window:
+            raise DefcvrError(
+                f"The log's times are given to the {TICKS[tick]}, which is too coarse for a "
+                f"window of {in_words(settings.window)}. Set a longer dataset.window."
+            )
+        self.clock = Clock(self.window / DAY, tick / DAY if tick > 1 else 0.0)
+
+    def _set_ends(self, usable: Flags, clicked: Flags, conversion: Micros) -> None:
+        settings, click, tick = self.settings, self._click, self.grid.tick
+
+        def silence_before(end: int) -> Silence | None:
+            rows = usable & clicked & (click < end)
+            weight = self.column(self.events.roles.weight, rows)
+            return final_silence(click[rows], conversion[rows], weight, end, tick, self.clock)
+
+        times = click[usable], conversion[usable]
+        latest = latest_time(*times, self.window) if usable.any() else 0
+        self.latest = latest // tick * tick + tick
+        self.cutoff = self.latest if settings.as_of is None else self.grid.floor(settings.as_of)
+        self.silence = None
+        if settings.observed_until is None:
+            self.silence = silence_before(self.cutoff)
+            self.end = self.observed = self.silence.start if self.silence else self.cutoff
+            if self.latest > self.cutoff:
+                later = silence_before(self.latest)
+                self.end = max(later.start if later else self.latest, self.observed)
+        else:
+            self.end = self.grid.floor(settings.observed_until)
+            if settings.as_of is None:
+                self.cutoff = max(self.cutoff, self.end)
+            self.observed = min(self.end, self.cutoff)
+        beyond = max(self.latest, self.cutoff, self.end)
+        self.strays = np.concatenate([t[(t >= beyond) & (t != NEVER)] for t in times])
+
+    def _negative_delays(self, clicks: Flags, conversion: Micros) -> Index:
+        """The rows to leave out for a conversion before the click, with a note or a fault."""
+        click, spell = self._click, self.grid.spell
+        rows = np.flatnonzero(clicks & (conversion < click))
+        rows = rows[self.grid.between(click[rows], conversion[rows]) < 0]
+        if not len(rows):
+            return rows
+        problem = f"{counted(len(rows), 'row')} with a conversion before the click"
+        if self.settings.negative_delay == "clip":
+            self.notes.append(f"Set the delay to 0 in {problem}.")
+            return rows[:0]
+        if self.settings.negative_delay == "drop":
+            self.notes.append(f"Dropped {problem}.")
+            return rows
+        samples = "; ".join(
+            f"{self.events.place(row)}: clicked {spell(click[row])}, converted "
+            f"{spell(conversion[row])}"
+            for row in rows[:3]
+        )
+        remedy = (
+            "Set dataset.negative_delay=drop to leave such rows out, or "
+            "dataset.negative_delay=clip to give them a delay of 0."
+        )
+        self.faults.append(Fault(f"{problem} ({samples}).", remedy))
+        return rows
+
+    def _set_rows(self, usable: Flags, clicked: Flags) -> None:
+        settings, click, axis = self.settings, self._click, self.events.axis
+        start = self.observed - settings.train_period if settings.train_period else -NEVER
+        before = usable & (click < self.cutoff) & (click >= start)
+        later = usable & (click >= self.cutoff) & (clicked | settings.simulated)
+        if settings.test_period:
+            later &= click < self.cutoff + settings.test_period
+        self.train, self.unclicked = _rows(before & clicked), _rows(before & ~clicked)
+        self.test = _rows(later & (click < self.end - self.window))
+        self.immature_later = int(later.sum()) - len(self.test)
+        self.earlier = _rows(usable & clicked & (click < start))
+        if not (click[self.train] < self.observed).any():
+            self.refuse_faults()
+            period = " and within dataset.train_period" if len(self.earlier) else ""
+            raise DefcvrError(
+                f"No click lies before the cut-off ({self.grid.spell(self.observed)}){period}. The "
+                f"first is at {axis.spell(axis.wall(axis.first))}; check dataset.as_of."
+            )
+
+    def refuse_faults(self) -> None:
+        if self.faults:
+            raise DefcvrError(f"The log has {self.faults[0].problem} {self.faults[0].remedy}")
+
+    def column(self, name: str | None, rows: Index | Flags) -> Floats | None:
+        """These rows of a column of numbers, if it is named."""
+        return None if name is None else self.events.number(name)[rows].astype(np.float32)
+
+    def click_times(self, rows: Index) -> Micros:
+        """On the wall clock."""
+        return self.events.axis.local(self.events.click_time[rows])
+
+    def conversions(self, rows: Index, until: int) -> tuple[Index, Micros]:
+        """Which of these rows converted before `until`, at any delay, and at what moments."""
+        # Found anew each time: to keep a time for every click would raise the peak of training.
+        moments = _first_conversions(self.events)[rows]
+        which = np.flatnonzero(self.grid.times(moments) < until)
+        return which, moments[which]
+
+    def delays(self, rows: Index, until: int) -> tuple[Index, Micros]:
+        """The same with their delays."""
+        which, moments = self.conversions(rows, until)
+        delays = self.grid.between(self._click[rows[which]], self.grid.times(moments))
+        return which, np.maximum(delays, 0)
+
+    def labels(self, rows: Index) -> Flags:
+        """Whether these rows had converted within the window when observation ended."""
+        which, delay = self.delays(rows, self.end)
+        label = np.zeros(len(rows), bool)
+        label[which] = delay <= self.window
+        return label
+
+    def settled(self, rows: Index) -> Flags:
+        """Whether these rows had been followed for a whole window when observation ended."""
+        return self._click[rows] < self.end - self.window
+
+    def _follow_up(self, rows: Index) -> tuple[Floats, Floats]:
+        """The `elapsed` and the `delay` of any rows before the cut-off."""
+        elapsed = np.maximum(self.grid.between(self._click[rows], self.observed), 0)
+        elapsed = (elapsed / DAY).astype(np.float32)
+        which, micros = self.delays(rows, self.observed)
+        inside = (micros <= self.window) & (elapsed[which] > 0)
+        which, micros = which[inside], micros[inside]
+        delay = np.full(len(rows), np.nan, np.float32)
+        # In float32, a delay one second short of the elapsed time may round up to it.
+        delay[which] = np.minimum(micros / DAY, np.nextafter(elapsed[which], np.float32(0)))
+        return elapsed, delay
+
+    @cached_property
+    def tempered_weight(self) -> Floats | None:
+        """`weight` for learning from, where no single row may outweigh the log."""
+        return tempered(self.weight, self.delay, self.elapsed, self.clock)
+
+    @cached_property
+    def earlier_sample(self) -> Index:
+        """Clicks before the training period, as far as they are needed to span two windows."""
+        rows = self.earlier[self._follow_up(self.earlier)[0] <= 2 * self.clock.maturity]
+        return rows[:: len(rows) // _MOST_EARLIER + 1]
+
+    def train_table(self, codes: Codes) -> Table:
+        weight = self.tempered_weight
+        propensity = self.column(self.events.roles.propensity, self.train)
+        return Table(codes, self.converted, self.delay, self.elapsed, weight, propensity)
+
+    def earlier_table(self, codes: Codes) -> Table | None:
+        """The rows of `earlier_sample`, if there are any."""
+        if not len(rows := self.earlier_sample):
+            return None
+        roles, (elapsed, delay) = self.events.roles, self._follow_up(rows)
+        weight = tempered(self.column(roles.weight, rows), delay, elapsed, self.clock)
+        propensity = self.column(roles.propensity, rows)
+        return Table(codes, ~np.isnan(delay), delay, elapsed, weight, propensity)
+
+    @cached_property
+    def counts(self) -> dict[str, int]:
+        """What was set aside, and why."""
+        left_out, later = self.events.left_out, self.elapsed == 0
+        late = self.delays(self.train, self.observed)[1] > self.window
+        unclicked = self.conversions(self.unclicked, self.observed)[0]
+        not_followed = later.sum() if self.weight is None else self.weight @ later
+        return {
+            "conversions_outside_window": int(late.sum()),
+            "repeated_keys": left_out["repeated_keys"],
+            "conversions_without_click": left_out["conversions_without_click"],
+            "further_conversions": left_out["further_conversions"],
+            "conversions_without_time": left_out["conversions_without_time"],
+            "conversions_of_unclicked": 0 if self.settings.simulated else len(unclicked),
+            "clicks_before_period": len(self.earlier),
+            "clicks_not_followed": round(not_followed),
+            "blank_rows": left_out["blank_rows"],
+        }
+
+
+def _first_conversions(events: Events) -> Micros:
+    """For each row; NEVER if it has none. If any is known at a cut-off, this one is."""
+    first = np.full(len(events), NEVER)
+    np.minimum.at(first, events.conversions["row"], np.asarray(events.conversions["time"]))
+    return first
+
+
+def _matching(events: Events, where: Mapping[str, str]) -> Flags:
+    """Which rows have all these values."""
+    if not where:
+        return np.ones(len(events), bool)
+    columns = {f"text:{name}": events.text(name) for name in where}
+    clicks = local(columns | {"row": np.arange(len(events))})
+    wanted = {
+        f"text:{name}": None if value == EMPTY else as_text(pa.array([value]))[0].as_py() or ""
+        for name, value in where.items()
+    }
+    chosen = np.zeros(len(events), bool)
+    chosen[collect(relational.matching(clicks, wanted).select("row"))["row"]] = True
+    if not chosen.any():
+        for name, value in where.items():
+            known = collect(relational.value_counts(clicks, f"text:{name}"))["value"].to_pylist()
+            if value != EMPTY and wanted[f"text:{name}"] not in known:
+                raise DefcvrError(f"No row has {name}={value}. {suggest(value, known[:20])}")
+    return chosen
+
+
+def _rows(mask: Flags) -> Index:
+    return np.flatnonzero(mask).astype(np.int32 if len(mask) < 2**31 else np.int64)
