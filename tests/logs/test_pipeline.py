@@ -119,7 +119,7 @@ def readings(monkeypatch):
     ids=["backtest", "forecast", "row_weights", "fit"],
 )
 def test_an_analysis_reads_its_log_once(readings, task):
-    task(simulated(), method="logreg_fsiw", window="5d", max_epochs=1, **COLUMNS)
+    task(simulated(), method="logreg_fsiw", window="5d", trainer__max_epochs=1, **COLUMNS)
     assert readings == ["Reading the log"]
 
 
