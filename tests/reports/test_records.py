@@ -74,3 +74,12 @@ import defcvr.reports.report
 assert not {"matplotlib.pyplot", "scipy.stats", "torch", "hydra", "pandas"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_only_a_report_loads_polars():
+    code = """
+import sys
+import defcvr.analyses.audit, defcvr.cli.main, defcvr.cli.commands, defcvr.serving.predict
+assert "polars" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
