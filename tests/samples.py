@@ -16,6 +16,7 @@ from defcvr.data.logs import SyntheticLogSource
 from defcvr.data.ratings import SyntheticSource
 from defcvr.data.table import Clock, Table
 from defcvr.estimators import FitContext, fit
+from defcvr.methods.callbacks.resuming import AtomicCheckpointIO
 from defcvr.stacking import Batch, Setup
 
 RATINGS = {"users": 60, "items": 40, "rows": 500, "test_items": 10}
@@ -108,3 +109,18 @@ def trained(method, data, trials=None, overrides=None, seed=0, **training):
 
 def predicted(result, data):
     return result.model.cvr(data.test.codes)
+
+
+class Killed(Exception):
+    pass
+
+
+def kill_after(epochs, patch):
+    save = AtomicCheckpointIO.save_checkpoint
+
+    def save_and_die(plugin, checkpoint, *arguments, **settings):
+        save(plugin, checkpoint, *arguments, **settings)
+        if checkpoint["epoch"] + 1 == epochs:
+            raise Killed
+
+    patch.setattr(AtomicCheckpointIO, "save_checkpoint", save_and_die)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from cli.commands import SMALL, metrics, run
+from defcvr.methods.callbacks.stopping import TrialStopping
 from reports.test_tracking import read_run, values, wandb  # noqa: F401 - isolates the library
 
 OFFLINE = ["logger=wandb", "logger.mode=offline", "logger.project=my shop", *SMALL]
@@ -30,3 +31,19 @@ def test_a_study_logs_its_table_and_figures():
     logged = values(found["history"][0].item)
     assert any(key.startswith("study/table") for key in logged)
     assert "image-file" in str(logged)
+
+
+@pytest.mark.parametrize("line", [["lr=0.1"], ["lr=0.1", "method=auto"]])
+def test_curves_reach_a_run_while_it_trains(line, monkeypatch):
+    def interrupt(callback, trainer, method):
+        if trainer.current_epoch == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(TrialStopping, "on_train_epoch_end", interrupt)
+    with pytest.raises(SystemExit):
+        run("train", "method=mf", *line, *OFFLINE, "hydra.run.dir=run")
+    found = read_run(Path("run"))
+    history = [values(row.item) for row in found["history"]]
+    assert [row["epoch"] for row in history] == [0, 1, 2]
+    assert {"train/loss", "val/log_loss", "lr"} <= history[0].keys()
+    assert found["exit"][0].exit_code == 1

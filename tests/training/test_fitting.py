@@ -13,10 +13,9 @@ from defcvr.data.logs import SyntheticLogSource
 from defcvr.errors import DefcvrError
 from defcvr.estimators import FitContext, fit, neural
 from defcvr.methods import CVRDataModule, Method
-from defcvr.methods.callbacks.resuming import AtomicCheckpointIO
 from defcvr.methods.callbacks.stopping import TrialHistory
 from defcvr.system import memory
-from samples import displays, predicted, ratings, trained
+from samples import Killed, displays, kill_after, predicted, ratings, trained
 
 TRIALS = [Trial(lr=1e-12), Trial(lr=0.01), Trial(lr=1e37, weight_decay=1e30), Trial(lr=0.003)]
 TRAINING = TrainerConfig(max_epochs=7, patience=1, checkpoint_seconds=0)
@@ -24,21 +23,6 @@ TRAINING = TrainerConfig(max_epochs=7, patience=1, checkpoint_seconds=0)
 
 def crossed():
     return SyntheticLogSource(rows=3000, crosses=True, hash_bits=16).load(0)
-
-
-class Killed(Exception):
-    pass
-
-
-def kill_after(epochs, patch):
-    save = AtomicCheckpointIO.save_checkpoint
-
-    def save_and_die(plugin, checkpoint, *arguments, **settings):
-        save(plugin, checkpoint, *arguments, **settings)
-        if checkpoint["epoch"] + 1 == epochs:
-            raise Killed
-
-    patch.setattr(AtomicCheckpointIO, "save_checkpoint", save_and_die)
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ class Method(StackedModule):
         self.selection = recipe.selection.build(Selection, stack)
         self.warm_up = 0
         self.about: dict[str, Any] = {}
-        self._prepared_for: CVRDataModule | None = None
+        self._table: Table | None = None
         self._has_trained = False
 
     # Building
@@ -206,12 +206,12 @@ class Method(StackedModule):
 
     def prepare_for(self, datamodule: CVRDataModule) -> None:
         """Has the module serve this method's rows. Weights that were trained stay as they are."""
-        if self._prepared_for is not datamodule:
+        if datamodule.table is not self._table:
             trained = deepcopy(self.state_dict()) if self._has_trained else None
             datamodule.train_on(self.prepare(datamodule.data), self.samples_unobserved)
             if trained:
                 self.load_state_dict(trained)
-            self._prepared_for = datamodule
+            self._table = datamodule.table
             self.about = describe(self.recipe.name, datamodule.data)
 
     def on_fit_end(self) -> None:

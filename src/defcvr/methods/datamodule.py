@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -138,6 +139,14 @@ class CVRDataModule(LightningDataModule):
         return _Loader(len(slices), lambda: map(batch, slices))
 
     predict_dataloader = test_dataloader
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        # The stock transfer deep-copies a dataclass even when there is nowhere to move it.
+        if device.type == "cpu":
+            return batch
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def _slices(self, rows: int) -> list[slice]:
         return [slice(at, at + self.scoring_rows) for at in range(0, rows, self.scoring_rows)]

@@ -26,7 +26,7 @@ class StackedModule(LightningModule, ABC):
 
     Attributes:
         live: The trial that each position of the trial axis holds. Stopped ones are dropped.
-        train_losses, validation_scores: The latest, for each live trial.
+        train_losses, validation_scores, learning_rates: The latest, for each live trial.
         logs_metrics: Turned off where nothing reads them, which takes a tenth off a small fit.
     """
 
@@ -35,7 +35,9 @@ class StackedModule(LightningModule, ABC):
         self.stack, self.recipe = stack, recipe
         self.backbone = recipe.backbone.build(Backbone, stack)
         self.live = list(range(len(stack.trials)))
-        self.train_losses = self.validation_scores = [math.nan] * len(self.live)
+        self.train_losses = self.validation_scores = self.learning_rates = [math.nan] * len(
+            self.live
+        )
         self.logs_metrics = True
         self._risks: list[Tensor] = []
 
@@ -108,8 +110,7 @@ class StackedModule(LightningModule, ABC):
         optimiser = self.trainer.optimizers[0]
         return optimiser if isinstance(optimiser, StackedAdam) else None
 
-    def learning_rates(self) -> list[float]:
-        """Of each live trial."""
+    def _current_rates(self) -> list[float]:
         if self.stacked_adam:
             return self.stacked_adam.rates
         return [self.trainer.optimizers[0].param_groups[0]["lr"]] * len(self.live)
@@ -119,6 +120,8 @@ class StackedModule(LightningModule, ABC):
         return self.backbone(codes)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        if not self._risks:  # By the epoch's validation, a scheduler has set the next one's.
+            self.learning_rates = self._current_rates()
         risk = self.risk(batch, self.current_epoch)
         self._risks.append(risk.detach())
         return risk.sum()  # No parameter is shared between trials, so each gets its own gradient.
@@ -146,7 +149,7 @@ class StackedModule(LightningModule, ABC):
             return {}
         self.train_losses = self._agreed(torch.stack(self._risks).mean(0))
         self._risks.clear()
-        return {"train/loss": self.train_losses[place], "lr": self.learning_rates()[place]}
+        return {"train/loss": self.train_losses[place], "lr": self.learning_rates[place]}
 
     def _log(self, metrics: dict[str, float]) -> None:
         if self.logs_metrics:
@@ -172,9 +175,3 @@ class StackedModule(LightningModule, ABC):
     def on_test_epoch_end(self) -> None:
         scores = self.test_metrics.compute()
         self.log_dict({f"test/{name}": value.item() for name, value in scores.items()})
-
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, index: int) -> Any:
-        # The stock transfer deep-copies a dataclass even when there is nowhere to move it.
-        if device.type == "cpu":
-            return batch
-        return super().transfer_batch_to_device(batch, device, index)

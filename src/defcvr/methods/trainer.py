@@ -54,7 +54,9 @@ def run_trainer(
             with _CallersSignals() as signals:
                 trainer = _trainer(config, [signals, *callbacks], logger)
                 trainer.fit(method, datamodule=datamodule, ckpt_path=resume_from, weights_only=True)
-        except MisconfigurationException as error:
+        except (MisconfigurationException, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not str(error).startswith("Early stopping"):
+                raise
             raise DefcvrError(f"Lightning refuses these settings: {error}") from error
 
 

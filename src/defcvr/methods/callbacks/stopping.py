@@ -82,7 +82,7 @@ class TrialStopping(Callback):
         self.latest = {}
         if trainer.sanity_checking:
             return
-        epoch, rates = trainer.current_epoch, method.learning_rates()
+        epoch = trainer.current_epoch
         least = max(method.warm_up + 1, method.datamodule.epochs_per_pass, trainer.min_epochs or 0)
         for place, trial in enumerate(method.live):
             if not (history := self.histories[trial]).done:
@@ -90,7 +90,7 @@ class TrialStopping(Callback):
                     "epoch": epoch,
                     "train/loss": method.train_losses[place],
                     "val/log_loss": method.validation_scores[place],
-                    "lr": rates[place],
+                    "lr": method.learning_rates[place],
                 }
                 history.record(row, self.config, trainer.num_training_batches, epoch + 1 >= least)
                 self.latest[trial] = place
