@@ -90,9 +90,10 @@ def test_it_is_lazy_silent_and_leaves_nothing_behind(tmp_path):
 import sys, defcvr
 assert "numpy" not in sys.modules
 defcvr.audit("clicks.csv", **{COLUMNS})
-assert "torch" not in sys.modules
-defcvr.forecast("clicks.csv", method="logreg_fsiw", **{COLUMNS})
+assert not {{"torch", "hydra"}} & sys.modules.keys()
+defcvr.load("{ROOT.as_posix()}/tests/serving/format_1/auto")
 assert "hydra" not in sys.modules
+defcvr.forecast("clicks.csv", method="logreg_fsiw", **{COLUMNS})
 """
     environment = os.environ | {"DEFCVR_CACHE": str(tmp_path / "cache")}
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=environment)
@@ -105,7 +106,9 @@ def test_the_examples_run(page, monkeypatch):
     """Python blocks and the tutorial's commands, with two epochs a fit and a quick `auto`."""
     compose, short, names = presets.compose, {"trainer.max_epochs": 2}, {}
     quick = {"auto": "logreg_dfm"}
-    monkeypatch.setattr(presets, "compose", lambda m, o: compose(quick.get(m, m), o | short))
+    monkeypatch.setattr(
+        presets, "compose", lambda m, o, *rest: compose(quick.get(m, m), o | short, *rest)
+    )
     blocks = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.S | re.M)
     assert blocks
     for language, code in blocks:

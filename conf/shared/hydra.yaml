@@ -11,6 +11,7 @@ hydra:
       hydra: {level: INFO}
       hydra_plugins: {level: INFO}
   help:
+    header: "" # A command's examples.
     template: |
       usage: defcvr ${hydra.job.config_name} [group=option ...] [key=value ...]
 

@@ -2,6 +2,7 @@
 
 `clicks` and `conversions` are pandas, Polars or Arrow tables, or paths. `settings` are those of the
 command line: the `dataset.` ones by their bare names, and `backbone.dim` as `backbone__dim`.
+`config_dir` is a folder of your own presets and classes.
 """
 
 import os
@@ -15,7 +16,6 @@ import pyarrow as pa
 
 from defcvr.analyses import audit as auditing
 from defcvr.config import presets
-from defcvr.config.recipe import PARTS
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource, LogSource, SyntheticLogSource
 from defcvr.data.logs.settings import as_setting
@@ -28,37 +28,45 @@ if TYPE_CHECKING:  # These need torch, which an audit does without.
     from defcvr.analyses.backtest import Backtest
     from defcvr.analyses.forecast import Forecast
 
-_METHOD_KEYS = ("method", "trainer", *PARTS, *presets.TRIAL_KEYS)
+_METHOD_KEYS = (*presets.METHOD_KEYS, "config_dir")
 
 
-def _split(
-    clicks: Any, conversions: Any, settings: Mapping[str, Any]
-) -> tuple[Source, dict[str, Any]]:
-    """The source, and the settings that are the method's, by their dotted names."""
+def _source(clicks: Any, conversions: Any, settings: Mapping[str, Any]) -> Source:
+    """The data, with those of `settings` that are not the method's."""
     kind = type(clicks) if isinstance(clicks, Source) else LogSource
     names = {field.name for field in fields(kind)} - {"name", "path"}
-    own, others = {}, {}
-    for name, value in settings.items():
-        if name in names:
-            own[name] = value
-        elif name.partition("__")[0] in _METHOD_KEYS:
-            others[name.replace("__", ".")] = _plain(value)
-        else:
-            raise DefcvrError(
-                f"There is no setting '{name}'. {suggest(name, [*names, *_METHOD_KEYS])}"
-            )
+    own = {name: value for name, value in settings.items() if not _is_of_method(name, value, kind)}
+    if unknown := [name for name in own if name not in names]:
+        hint = suggest(unknown[0], [*names, *_METHOD_KEYS])
+        raise DefcvrError(f"There is no setting '{unknown[0]}'. {hint}")
     if isinstance(clicks, ClickSource):
-        return clicks.replace(**own), others
+        return clicks.replace(**own)
     if isinstance(clicks, Source):
-        return replace(clicks, **own), others
+        return replace(clicks, **own)
     is_path = [isinstance(each, str | os.PathLike) for each in (clicks, conversions)]
     if conversions is not None and is_path[0] != is_path[1]:
         raise DefcvrError("Give the clicks and the conversions both as tables or both as paths.")
     if is_path[0]:
-        return LogSource.of(
-            {"path": clicks, "conversions": conversions, "cache": False} | own
-        ), others
-    return LogSource.of(own).with_frames(clicks, conversions), others
+        return LogSource.of({"path": clicks, "conversions": conversions, "cache": False} | own)
+    return LogSource.of(own).with_frames(clicks, conversions)
+
+
+def _is_of_method(name: str, value: Any, kind: type[Source]) -> bool:
+    """Simulated sources have a `delay` or a `selection` too, but theirs is never text."""
+    is_of_source = name in {field.name for field in fields(kind)} and not isinstance(value, str)
+    return name.partition("__")[0] in _METHOD_KEYS and not is_of_source
+
+
+def _config(method: str, source: Source, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The method's config, with those of `settings` that are its own."""
+    overrides = {
+        name.replace("__", "."): _plain(value)
+        for name, value in settings.items()
+        if _is_of_method(name, value, type(source))
+    }
+    folder = overrides.pop("config_dir", None)
+    folders = [presets.importable(folder)] if folder else []
+    return presets.compose(method, overrides, folders, source)
 
 
 def _plain(value: Any) -> Any:
@@ -111,14 +119,15 @@ class CVRModel:
                 "fit takes no labels: they come from the column that conversion_time names. "
                 "Pass a table of conversions as conversions=..."
             )
-        source, overrides = _split(clicks, conversions, self.settings)
-        config = presets.compose(self.method, overrides)
+        source = _source(clicks, conversions, self.settings)
+        config = _config(self.method, source, self.settings)
         from defcvr.experiments.evaluation import fit_one
 
-        opened = source.open()
-        result = fit_one(source, config, opened)
-        notes = [*result.fit.model.about["notes"], *auditing.training_warnings(opened)]
-        about = result.fit.model.about | {"settings": _plain(self.settings), "notes": notes}
+        result = fit_one(source, config)
+        notes = [*result.fit.model.about["notes"], *auditing.training_warnings(source)]
+        # A stored model must not say where code is imported from: whoever loads it does.
+        settings = {name: value for name, value in self.settings.items() if name != "config_dir"}
+        about = result.fit.model.about | {"settings": _plain(settings), "notes": notes}
         self.model_, self.notes_ = replace(result.fit.model, about=about), notes
         self.metrics_ = result.record.metrics
         return self
@@ -166,10 +175,11 @@ class CVRModel:
         storage.save(self._fitted(), folder)
 
     @classmethod
-    def load(cls, folder: str | Path) -> Self:
+    def load(cls, folder: str | Path, config_dir: str | Path | None = None) -> Self:
         """From `save`, or from the `model/` folder of a run."""
+        own = {"config_dir": presets.importable(config_dir)} if config_dir else {}
         model = storage.load(folder)
-        loaded = cls(model.about.get("method", "auto"), **model.about.get("settings", {}))
+        loaded = cls(model.about.get("method", "auto"), **model.about.get("settings", {}) | own)
         loaded.model_, loaded.notes_, loaded.metrics_ = model, model.about.get("notes", []), {}
         return loaded
 
@@ -184,7 +194,7 @@ load = CVRModel.load
 
 def audit(clicks: Any, conversions: Any = None, **settings: Any) -> auditing.Audit:
     """How much the delay misleads in a log, and what else is wrong with it. It trains nothing."""
-    return auditing.audit(_split(clicks, conversions, settings)[0])
+    return auditing.audit(_source(clicks, conversions, settings))
 
 
 def backtest(
@@ -198,9 +208,9 @@ def backtest(
     **settings: Any,
 ) -> "Backtest":
     """Replays a log, to see whether correcting the delay would have paid."""
-    source, overrides = _split(clicks, conversions, settings)
+    source = _source(clicks, conversions, settings)
     names = [methods] if isinstance(methods, str) else methods or [method]
-    configs = [presets.compose(name, overrides) for name in names]
+    configs = [_config(name, source, settings) for name in names]
     from defcvr.analyses.backtest import backtest
 
     return backtest(source, configs, cutoffs, by)
@@ -215,8 +225,8 @@ def forecast(
     **settings: Any,
 ) -> "Forecast":
     """The conversions that the clicks already made will bring, per click day or `by` a column."""
-    source, overrides = _split(clicks, conversions, settings)
-    config = presets.compose(method, overrides)
+    source = _source(clicks, conversions, settings)
+    config = _config(method, source, settings)
     from defcvr.analyses.forecast import forecast
 
     return forecast(source, config, by)
@@ -226,9 +236,8 @@ def row_weights(
     clicks: Any, conversions: Any = None, *, method: str = "logreg_fsiw", **settings: Any
 ) -> pa.Table:
     """The label and the weight of each click before the cut-off; `row` counts from 1."""
-    source, overrides = _split(clicks, conversions, settings)
-    config = presets.compose(method, overrides)
-    log = ClickSource.required(source, "Weighting").open()
+    source = ClickSource.required(_source(clicks, conversions, settings), "Weighting")
+    config, log = _config(method, source, settings), source.open()
     from defcvr.analyses.row_weights import row_weights
 
     return pa.Table.from_batches(log.rows_with(row_weights(log, config)))

@@ -86,7 +86,7 @@ def known_truth(
     folders = [presets.importable(config_dir)] if config_dir else []
     opened, scores = source.open(), []
     for seed in range(seeds):
-        config = presets.compose(method, {**(overrides or {}), "seed": seed}, folders)
+        config = presets.compose(method, {**(overrides or {}), "seed": seed}, folders, source)
         data = opened.load(seed)
         if data.test is None or data.test.true_cvr is None:
             raise DefcvrError(

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import numpy as np
 import psutil
 import pytest
 import yaml
+from hydra.experimental.callback import Callback
 
 from cli.commands import PROGRAM, SMALL, cvr, error, metrics, results, run
 from defcvr.reports.records import read_records
@@ -90,3 +92,34 @@ def test_the_slurm_launcher_composes(capsys):
     run("train", "-m", "grid=quick", *line.split())
     via = yaml.safe_load(capsys.readouterr().out)["via"]
     assert (via["_target_"].rpartition(".")[2], via["partition"]) == ("SlurmLauncher", "cpu")
+
+
+def test_a_setting_of_the_swept_options_is_taken_and_one_that_a_job_lacks_is_refused():
+    line = ["train", "-m", *SMALL, "trainer.max_epochs=1", "selection.floor=0.5"]
+    run(*line, "method=ips,ipsdef", "hydra.sweep.dir=sweep")
+    assert [r.settings["selection.floor"] for r in read_records(Path("sweep"))] == [0.5, 0.5]
+    assert "++" not in Path("sweep/0/.hydra/overrides.yaml").read_text()
+    assert "no setting 'selection.floor'" in error(*line, "method=ips,mf", "hydra.sweep.dir=other")
+    assert not Path("other/0").exists()
+
+
+class Listener(Callback):
+    def on_job_start(self, config, **_):
+        assert not Path(config.hydra.runtime.output_dir, "metrics.json").exists()
+        Path(config.hydra.runtime.output_dir, "heard").write_text(f"{config.lr}")
+
+    def on_job_end(self, config, job_return, **_):
+        with Path(job_return.hydra_cfg.hydra.runtime.output_dir, "heard").open("a") as file:
+            file.write(f" {job_return.cfg.lr} {job_return.return_value}")
+
+
+@pytest.mark.parametrize("launcher", ["fused", "fused_local"])
+def test_hydras_callbacks_hear_of_each_job(launcher, monkeypatch):
+    monkeypatch.setitem(sys.modules, "listening", sys.modules[__name__])
+    line = [f"hydra/launcher={launcher}", "+hydra.callbacks.mine._target_=listening.Listener"]
+    run(*SWEEP, "-m", "lr=0.03,0.1", *line, "dataset.top_k=1${hydra:job.num}")
+    heard = [path.read_text() for path in sorted(Path("sweep").rglob("heard"))]
+    scores = [metrics(f"sweep/{number}") for number in (0, 1)]
+    first, second = (each["val/log_loss"] for each in scores)
+    assert heard == [f"0.03 0.03 {first}", f"0.1 0.1 {second}"]
+    assert "test/ndcg@11" in scores[1]

@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import log_loss
 
 from cli.commands import PROGRAM, ROOT, SMALL, cvr, metrics, run
-from defcvr.cli import schemas
+from defcvr.cli import configs
 from defcvr.cli.arguments import for_hydra
 from defcvr.config import presets
 from defcvr.data.logs import SyntheticLogSource
@@ -51,11 +51,11 @@ def test_a_run_writes_its_folder_and_prints_its_scores(capsys):
     ],
 )
 def test_presets_compose_as_hydra_composes_them(method, overrides):
-    schemas.register()
+    configs.register_schemas()
     line = [f"{key}={value}" for key, value in ({"method": method} | overrides).items()]
     with hydra.initialize_config_dir(str(presets.CONF), version_base="1.3"):
         config = hydra.compose("train", line, return_hydra_config=True)
-    job = schemas.job_of(config, config.hydra.runtime.choices, Path(), None)
+    job = configs.CommandConfig(config).job(Path(), None)
     ours = presets.compose(method, overrides)
     assert Experiment.of(job.experiment.source, ours) == job.experiment
     assert presets.trial_of(ours) == job.trial

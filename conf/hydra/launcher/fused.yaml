@@ -1,2 +1,2 @@
 _target_: hydra_plugins.defcvr_fused.plugins.FusedLauncher
-workers: null
+workers: null # local processes; by default one per core, as memory allows

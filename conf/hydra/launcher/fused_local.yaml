@@ -1,4 +1,4 @@
-# Each stack is one submitit job; its settings are hydra.launcher.via.*.
+# Each fit is one submitit job; its settings are hydra.launcher.via.*.
 defaults:
   - fused
   - submitit_local@via

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from defcvr.config import presets
+from defcvr.config import composition, presets
 from defcvr.errors import DefcvrError
 
 _TEXT = re.compile(
@@ -12,6 +12,7 @@ _TEXT = re.compile(
     r"|observed_until|date_format|timezone|url|where\..+)|hydra\.(run|sweep)\.dir|study\.per"
     r"|model|input|output|folder|by|elapsed|click_time|as_of|logger\.(project|entity)|project|entity"
 )
+"""Settings whose values are paths, column names or other free text."""
 _LISTS = ("dataset.categorical", "dataset.numeric", "dataset.missing")
 _ITEM = re.compile(r"""\s*('(?:\\.|[^'])*'|"(?:\\.|[^"])*"|[^,]+)\s*(?:,|$)""")
 _OPEN = re.compile(r"(dataset\.where|study\.(fixed|conditions|variants|windows|labels))\..+")
@@ -19,26 +20,36 @@ _OPEN = re.compile(r"(dataset\.where|study\.(fixed|conditions|variants|windows|l
 OUTPUT_SUBDIR = re.compile(r"\+*hydra\.output_subdir=")
 _NO_SUBDIR = "hydra.output_subdir=null"
 _SHOWING = ("-c", "--cfg", "-i", "--info")
-_FLAGS_WITH_VALUE = (
-    "-c",
-    "--cfg",
-    "-p",
-    "--package",
-    "-cd",
-    "--config-dir",
-    "-cp",
-    "--config-path",
-    "-cn",
-    "--config-name",
-)
+_FLAGS_WITH_VALUE = re.compile(r"-c[dpn]?|-p|--cfg|--package|--config-(dir|path|name)")
 
 
 def for_hydra(command: str, arguments: list[str]) -> list[str]:
     """Flags first, grids spelled out, and text quoted. Applying it twice changes nothing more."""
+    flags, overrides = _flags_and_overrides(command, arguments)
+    folders = config_folders(flags)
+    has_grid = command == "train" and any(o.startswith("grid=") for o in overrides)
+    is_showing = any(flag.partition("=")[0] in _SHOWING for flag in flags)  # Hydra refuses -m then.
+    sweeping = (has_grid or "--multirun" in flags) and not is_showing
+    flags = [flag for flag in flags if flag != "--multirun"]
+    if sweeping:
+        if command != "train":
+            raise DefcvrError(
+                f"Only `defcvr train` takes -m. Run `defcvr {command}` once per setting."
+            )
+        flags.append("--multirun")
+        overrides = _as_sweep(_with_grid(overrides, folders))
+    elif has_grid:
+        overrides = [o for o in overrides if not o.startswith("grid=")]
+    if any(map(OUTPUT_SUBDIR.match, overrides)) and _NO_SUBDIR not in overrides[-1:]:
+        overrides.append(_NO_SUBDIR)  # Hydra heeds the last, and `output_subdir` the first.
+    return [*flags, *(_quoted(override, sweeping) for override in overrides)]
+
+
+def _flags_and_overrides(command: str, arguments: list[str]) -> tuple[list[str], list[str]]:
     flags, overrides = [], []
     remaining = iter(arguments)
     for argument in remaining:
-        if argument in _FLAGS_WITH_VALUE:
+        if _FLAGS_WITH_VALUE.fullmatch(argument):
             flags += [argument, next(remaining, "")]
         elif argument.startswith("--config-dir="):
             flags += argument.split("=", 1)
@@ -46,25 +57,24 @@ def for_hydra(command: str, arguments: list[str]) -> list[str]:
             flags.append("--multirun" if argument == "-m" else argument)
         elif command == "report" and (Path(argument).is_dir() or "=" not in argument):
             overrides.append(f"folder={argument}")
-        else:
-            overrides.append(argument)
-    folders = [presets.importable(folder) for folder in config_folders(flags)]
-    if any(flag.partition("=")[0] in _SHOWING for flag in flags):  # Hydra refuses these with -m.
-        flags = [flag for flag in flags if flag != "--multirun"]
-        overrides = [o for o in overrides if command != "train" or not o.startswith("grid=")]
-    if command == "train" and any(override.startswith("grid=") for override in overrides):
-        overrides = _with_grid(overrides, folders)
-        flags = list(dict.fromkeys([*flags, "--multirun"]))
-    if sweeping := "--multirun" in flags:
-        if command != "train":
-            raise DefcvrError(
-                f"Only `defcvr train` takes -m. Run `defcvr {command}` once per setting."
-            )
-        if not any(override.startswith("hydra.sweep.dir=") for override in overrides):
-            overrides = [re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", o) for o in overrides]
-    if any(map(OUTPUT_SUBDIR.match, overrides)) and _NO_SUBDIR not in overrides[-1:]:
-        overrides.append(_NO_SUBDIR)  # Hydra heeds the last, and `configs.subdir` the first.
-    return [*flags, *(_quoted(override, sweeping) for override in overrides)]
+        else:  # Hydra's docs write `+experiment=`, which it refuses for a group with a default.
+            overrides.append(re.sub(r"^\+experiment=", "experiment=", argument))
+    return flags, overrides
+
+
+def _as_sweep(overrides: list[str]) -> list[str]:
+    """Names the sweep's folder, and lets through the settings of swept options.
+
+    Hydra first composes the sweep itself, with a swept group such as `method` at its default, where
+    `selection.floor` may not exist. So `++selection.floor` goes first, and the sweeper drops that.
+    """
+    if not any(override.startswith("hydra.sweep.dir=") for override in overrides):
+        overrides = [re.sub(r"^hydra\.run\.dir=", "hydra.sweep.dir=", o) for o in overrides]
+    swept = (re.match(r"([\w/]+)=.*[,(]", override) for override in overrides)
+    if not any(found and found[1] not in presets.TRIAL_KEYS for found in swept):
+        return overrides
+    settings = [o for o in overrides if re.match(r"(?!hydra\.)\w+\.", o)]
+    return [*(f"++{o}" for o in settings if f"++{o}" not in overrides), *overrides]
 
 
 def linked_folders(arguments: list[str]) -> list[Path]:
@@ -75,8 +85,9 @@ def linked_folders(arguments: list[str]) -> list[Path]:
 
 
 def config_folders(arguments: list[str]) -> list[Path]:
+    """Those of `--config-dir`, whose modules can now be imported."""
     flagged = [at for at, flag in enumerate(arguments[:-1]) if flag in ("-cd", "--config-dir")]
-    return [Path(arguments[at + 1]).resolve() for at in flagged]
+    return [presets.importable(arguments[at + 1]) for at in flagged]
 
 
 def _with_grid(overrides: list[str], folders: list[Path]) -> list[str]:
@@ -85,7 +96,9 @@ def _with_grid(overrides: list[str], folders: list[Path]) -> list[str]:
     result = []
     for override in overrides:
         if override.startswith("grid="):
-            axes = presets.read("grid", override.removeprefix("grid="), folders).items()
+            choice = {"+grid": override.removeprefix("grid=")}
+            grid = composition.compose(None, choice, [presets.CONF, *folders])
+            axes = presets.resolved(grid)["grid"].items()
             result += [f"{k}={','.join(map(str, values))}" for k, values in axes if k not in given]
         else:
             result.append(override)
@@ -102,11 +115,8 @@ def _quoted(override: str, sweeping: bool) -> str:
         lists = re.split(r"(?<=\]),(?=\[)", value) if sweeping else [value]
         inner = (text[1:-1] if text[:1] + text[-1:] == "[]" else text for text in lists)
         return f"{key}=" + ",".join(f"[{_items(text)}]" for text in inner)
-    if (
-        not _TEXT.fullmatch(name)
-        or value in ("", "null")
-        or value.startswith(("choice(", "range("))
-    ):
+    is_syntax = value in ("", "null") or value.startswith(("choice(", "range("))
+    if is_syntax or not _TEXT.fullmatch(name):
         return key + equals + value
     if sweeping and not name.startswith("hydra.") and not os.path.exists(value):
         return f"{key}={_items(value)}"

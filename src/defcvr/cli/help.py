@@ -1,30 +1,30 @@
 """What `defcvr COMMAND --help` shows. Hydra's own lists every config folder for every command."""
 
 import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from omegaconf import OmegaConf
 
-from defcvr.cli.arguments import config_folders
 from defcvr.config import presets
+from defcvr.config.composition import own_choices
 
 
-def override(command: str, summary: str, arguments: list[str]) -> str:
+def template(command: str, summary: str, folders: Sequence[Path]) -> str:
     """The override that gives Hydra this command's template."""
-    config = OmegaConf.load(presets.CONF / f"{command}.yaml")
-    entries = OmegaConf.select(config, "defaults")
-    groups = [
-        key for entry in entries if not isinstance(entry, str) for key in entry if "/" not in key
-    ]
-    groups += ["grid"] * (command == "train")
-    lines = [f"{summary}.", "", f"usage: defcvr {command} [key=value ...]", ""]
-    if examples := OmegaConf.select(config, "hydra.help.header"):
-        lines.append(examples)
-    if groups:
-        lines.append("== Groups (group=option) ==")
-        for group in groups:
-            options = ", ".join(presets.options(group, config_folders(arguments)))
-            lines.append(textwrap.fill(f"{group}: {options}", 100, subsequent_indent="  "))
-        lines.append("")
-    text = "\n".join([*lines, "== Settings (key=value) ==", "$CONFIG"])
-    OmegaConf.register_new_resolver("defcvr_help", lambda: text, replace=True)
-    return "hydra.help.template=${defcvr_help:}"
+
+    def text(examples: str, choices: Mapping[str, Any]) -> str:
+        groups = [*own_choices(choices), "grid"] if command == "train" else own_choices(choices)
+        lines = [f"{group}: {', '.join(presets.options(group, folders))}" for group in groups]
+        listing = "".join(textwrap.fill(line, 100, subsequent_indent="  ") + "\n" for line in lines)
+        sections = [
+            f"{summary}.\n\nusage: defcvr {command} [key=value ...]\n",
+            examples,
+            f"== Groups (group=option) ==\n{listing}" if groups else "",
+            "== Settings (key=value) ==\n$CONFIG",
+        ]
+        return "\n".join(filter(None, sections))
+
+    OmegaConf.register_new_resolver("defcvr_help", text, replace=True)
+    return "hydra.help.template='${defcvr_help:${hydra.help.header},${hydra.runtime.choices}}'"

@@ -1,10 +1,10 @@
 """The `defcvr` command: picks a subcommand, hands its arguments to Hydra, and shortens errors."""
 
 import os
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from defcvr import __version__
 from defcvr.cli import process
@@ -74,64 +74,50 @@ def _explained() -> Iterator[None]:
 
 
 def _run(command: str, arguments: list[str]) -> None:
-    from defcvr.cli.arguments import for_hydra, linked_folders
+    from defcvr.cli.arguments import config_folders, for_hydra, linked_folders
 
     arguments = for_hydra(command, arguments)
     if {"-h", "--help"} & set(arguments):
         from defcvr.cli import help
 
-        arguments.append(help.override(command, COMMANDS[command], arguments))
+        arguments.append(help.template(command, COMMANDS[command], config_folders(arguments)))
     elif command == "compare" or "--multirun" in arguments:
-        from defcvr.experiments.workers import warm_up
+        from defcvr.experiments.workers import start_fork_server
 
-        warm_up()
+        start_fork_server()
     import hydra
 
-    from defcvr.cli import commands, schemas
+    from defcvr.cli import commands, configs
     from defcvr.config.presets import CONF
     from defcvr.system import progress
     from defcvr.system.files import link_target
 
     for link in linked_folders(arguments):  # Hydra cannot make a folder through a link.
         link_target(link).mkdir(parents=True, exist_ok=True)
-    schemas.register()
+    configs.register_schemas()
     progress.enable()
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors, and prints none itself.
     sys.argv[1:] = arguments
-    task = getattr(commands, command)
-    if "--multirun" not in arguments:  # Hydra would print the whole command line above the error.
-        task = _explained()(task)
-    hydra.main(str(CONF), command, version_base="1.3")(task)()
+
+    def task(config: Any) -> Any:
+        return getattr(commands, command)(configs.CommandConfig(config))
+
+    # Hydra would print the whole command line above a single job's error.
+    explained = task if "--multirun" in arguments else _explained()(task)
+    hydra.main(str(CONF), command, version_base="1.3")(explained)()
 
 
-def _explain(error: BaseException) -> str | None:
+def _explain(error: Exception) -> str | None:
     """A short message for an error that the user can mend; None for a fault of ours."""
-    from hydra.errors import HydraException, MissingConfigException
-    from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+    from defcvr.config import composition
 
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, DefcvrError):
             return str(cause)
         cause = cause.__cause__
-    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
-        group, _, name = error.missing_cfg_file.rpartition("/")
-        return f"There is no {group} '{name}'. {suggest(name, error.options)}"
-    if isinstance(error, MissingMandatoryValue):
-        return f"This command needs {error.full_key}=..."
-    if isinstance(error, HydraException | OmegaConfBaseException):
-        if found := re.match(r"Could not override '(.+?)'", str(error)):
-            return f"There is no setting '{found[1]}' here. Add --help to list the settings."
-        if found := re.match(r"(?s)In '.*full_key: (dataset\.\S+)", str(error)):
-            return (
-                f"This study or preset sets {found[1]}, which this dataset does not have. Choose "
-                "the other kind of data: ratings (synthetic, coat, yahoo) or a click log (log, "
-                "criteo, synthetic_log)."
-            )
-        if found := re.match(r"Ambiguous value for argument '(.+)'", str(error)):
-            return f"{found[1]} holds several values. Add -m to sweep over them, or write [a,b]."
-        lines = [str(part).splitlines()[0] for part in (error, error.__cause__) if str(part or "")]
-        return ": ".join(dict.fromkeys(line.rstrip(".") for line in lines)) + "."
+    if isinstance(error, composition.CONFIG_ERRORS):
+        return composition.explain(error)
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         return f"{place}{error.strerror or error}. Check the path, its permissions and free space."

@@ -1,12 +1,11 @@
-"""What the fused launcher does: from Hydra's overrides to jobs, and from stacks to workers."""
+"""What the fused sweeper and launcher do: from Hydra's overrides to jobs, and on to workers."""
 
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -14,139 +13,160 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
-from hydra.types import HydraContext
+from hydra.experimental.callback import Callback
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
-from defcvr.cli import configs, schemas
+from defcvr.cli.configs import CommandConfig, output_subdir
 from defcvr.config.presets import TRIAL_KEYS
 from defcvr.errors import DefcvrError
 from defcvr.experiments.jobs import Job
-from defcvr.experiments.sweep import missing_stacks, run_sweep
-from defcvr.experiments.workers import run_stack
+from defcvr.experiments.sweep import missing_fits, sweep_folder
+from defcvr.experiments.workers import run_fit, run_fits
 from defcvr.reports import tracking
-from defcvr.reports.records import RECORDS_FILE, read_records
+from defcvr.reports.records import read_records
 from defcvr.reports.summary import summarise_sweep
-from defcvr.system.files import write_text
-from defcvr.system.folders import OutputFolder
 
 _MOST_JOBS = 100_000
-_SWEEP_FILE = "multirun.yaml"
 
 
-def refuse_endless(arguments: list[str], context: HydraContext | None) -> None:
-    parser = OverridesParser.create(context.config_loader if context else None)
-    swept = [o for o in parser.parse_overrides(arguments) if o.is_discrete_sweep()]
-    sizes = [len([*islice(o.sweep_string_iterator(), _MOST_JOBS + 1)]) for o in swept]
-    if math.prod(sizes) > _MOST_JOBS:
-        raise DefcvrError(
-            f"A sweep may have {_MOST_JOBS:,} jobs. Split this one, or use fewer values."
-        )
+@dataclass(frozen=True)
+class Multirun:
+    """A sweep, as Hydra hands it to a plugin."""
+
+    context: HydraContext
+    task: TaskFunction
+    config: DictConfig
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.config.hydra.sweep.dir).absolute()
+
+    def sweep(self, launcher: Launcher, lines: list[list[str]]) -> list[JobReturn]:
+        """Runs a job for each list of overrides, prints the closing table, and fails if any did."""
+        size = self.config.hydra.sweeper.max_batch_size or len(lines)
+        results: list[JobReturn] = []
+        with sweep_folder(self.folder, OmegaConf.to_yaml(self.config)):
+            for first in range(0, len(lines), size):
+                results += _raising(launcher.launch(lines[first : first + size], first))
+        records = read_records(self.folder)
+        print(f"\n{summarise_sweep(records)}\nWritten to {self.folder}")
+        if failed := sum(record.error is not None for record in records):
+            raise DefcvrError(
+                f"{failed} of {len(records)} jobs failed; the others' results are complete."
+            )
+        return results
+
+    def expand(self, arguments: list[str]) -> list[list[str]]:
+        """Each job's overrides: every combination of the swept values, in Hydra's order."""
+        axes: dict[str, list[str]] = {}
+        parser = OverridesParser.create(self.context.config_loader)
+        for override in parser.parse_overrides(arguments):
+            if override.is_discrete_sweep():
+                values = [*islice(override.sweep_string_iterator(), _MOST_JOBS + 1)]
+            elif override.is_sweep_override():
+                raise DefcvrError(f"{override.input_line} needs a sweeper that draws values.")
+            else:
+                values = [override.get_value_element_as_str()]
+            key = override.get_key_element()
+            axes.pop(f"++{key}", None)  # See `arguments._as_sweep`.
+            axes[key] = [f"{key}={value}" for value in values]
+        if math.prod(map(len, axes.values())) > _MOST_JOBS:
+            raise DefcvrError(
+                f"A sweep may have {_MOST_JOBS:,} jobs. Split this one, or use fewer values."
+            )
+        return [list(line) for line in product(*axes.values())]
+
+    def launch(self, lines: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
+        """Trains the jobs that are not finished. Hydra's callbacks hear of those only."""
+        jobs, configs = [], {}
+        for job, config in self._jobs(lines, first):
+            jobs.append(job)
+            configs[job.folder] = config
+        for logger in {repr(job.logger): job.logger for job in jobs}.values():
+            if isinstance(logger, tracking.WandbSettings):
+                tracking.check(logger)
+        fits = missing_fits(jobs)
+        done = len(jobs) - sum(map(len, fits))
+        resumed = f"{done} already done, the rest in " if done else ""
+        print(f"{len(jobs)} jobs: {resumed}{len(fits)} fit(s).", flush=True)
+
+        callbacks, heard = self.context.callbacks, bool(self.config.hydra.callbacks)
+        for job in (job for fit in fits for job in fit if heard):
+            job.folder.mkdir(parents=True, exist_ok=True)
+            callbacks.on_job_start(config=configs[job.folder], task_function=self.task)
+        for job in (job for fit in self._train(fits, lines[0]) for job in fit if heard):
+            config = configs[job.folder]
+            result = _result(job, config.hydra.overrides.task)
+            result.cfg = OmegaConf.masked_copy(config, [*job.config])
+            result.hydra_cfg = OmegaConf.masked_copy(config, "hydra")
+            callbacks.on_job_end(config=config, job_return=result)
+        return [_result(job, line) for job, line in zip(jobs, lines, strict=True)]
+
+    def _jobs(self, lines: Sequence[Sequence[str]], first: int) -> Iterator[tuple[Job, DictConfig]]:
+        """Composing costs more than training a small job, so a trial's settings are patched in.
+
+        Jobs then share a config. Callbacks and a custom subdir need each job's own.
+        """
+        hydra, root, parser = self.config.hydra, self.folder, OverridesParser.create()
+        is_numbered = "'subdir': '${hydra.job.num}'" in repr(hydra.sweep)
+        patchable = TRIAL_KEYS if is_numbered and not hydra.callbacks else ()
+        subdir = output_subdir(hydra)
+
+        @cache
+        def parsed(override: str) -> Any:
+            return parser.parse_override(override).value()
+
+        @cache
+        def composed(*overrides: str) -> DictConfig:
+            return self.context.config_loader.load_sweep_config(self.config, list(overrides))
+
+        for number, line in enumerate(lines, first):
+            patches = [override for override in line if override.partition("=")[0] in patchable]
+            config = composed(*(override for override in line if override not in patches))
+            for override in patches:
+                config[override.partition("=")[0]] = parsed(override)
+            config.hydra.job.num, config.hydra.job.id = number, str(number)
+            folder = root / str(config.hydra.sweep.subdir)
+            config.hydra.runtime.output_dir = str(folder)
+            # What `${hydra:...}` refers to. `set_config` would freeze the config, and copy it.
+            HydraConfig.instance().cfg = config  # type: ignore[assignment]
+            job = CommandConfig(config).job(folder, root.name)
+            files = {f"{subdir}/config.yaml": job.config, f"{subdir}/overrides.yaml": list(line)}
+            yield replace(job, files=files if subdir else {}), config
+
+    def _train(self, fits: list[list[Job]], line: Sequence[str]) -> Iterator[list[Job]]:
+        """Yields each fit once it has finished: on this machine, or as a job of `via`."""
+        settings = self.config.hydra.launcher
+        if "via" not in settings:
+            yield from (fit for fit, _ in run_fits("Sweep", fits, settings.workers))
+        elif fits:
+            outer = copy.deepcopy(self.config)
+            with read_write(outer.hydra), open_dict(outer):
+                outer.hydra.launcher = OmegaConf.to_container(settings.via, resolve=True)
+            quiet = replace(self.context, callbacks=Callback())  # type: ignore[arg-type]
+            launcher = Plugins.instance().instantiate_launcher(
+                quiet, partial(_run_numbered, fits), outer
+            )
+            hidden = [*line, "hydra.sweep.subdir='.stacks/${hydra.job.num}'"]
+            _raising(launcher.launch([hidden] * len(fits), 0))
+            yield from fits
 
 
-@contextmanager
-def sweep_folder(config: DictConfig) -> Iterator[None]:
-    """Locks the sweep's folder. An earlier sweep's config is replaced only if this one ends."""
-    text = OmegaConf.to_yaml(config)
-    with OutputFolder(Path(config.hydra.sweep.dir).absolute(), "sweep", [_SWEEP_FILE]) as output:
-
-        def save() -> None:
-            with output.replacing() as staged:
-                write_text(staged / _SWEEP_FILE, text)
-
-        if not any(output.path.glob(f"*/{RECORDS_FILE}")):
-            save()  # An interrupted sweep shows how to resume it.
-        yield
-        save()
+def _run_numbered(fits: list[list[Job]], config: DictConfig) -> None:
+    run_fit(fits[HydraConfig.get().job.num])
 
 
-def launch(
-    context: HydraContext,
-    config: DictConfig,
-    job_overrides: Sequence[Sequence[str]],
-    first: int,
-    workers: int | None,
-) -> list[JobReturn]:
-    jobs = _jobs(context, config, job_overrides, first)
-    for logger in {repr(job.logger): job.logger for job in jobs}.values():
-        if isinstance(logger, tracking.WandbSettings):
-            tracking.check(logger)
-    stacks = missing_stacks(jobs)
-    done = len(jobs) - sum(map(len, stacks))
-    resumed = f"{done} already done, the rest in " if done else ""
-    print(f"{len(jobs)} jobs: {resumed}{len(stacks)} fit(s).", flush=True)
-    if "via" not in config.hydra.launcher:
-        run_sweep(stacks, workers)
-    elif stacks:
-        _submit(context, config, stacks, job_overrides[0])
-    returns = []
-    for job, overrides in zip(jobs, job_overrides, strict=True):
-        [record] = read_records(job.folder)
-        result = JobReturn(list(overrides), working_dir=str(job.folder), status=JobStatus.COMPLETED)
-        result.return_value = record.metrics.get("val/log_loss", math.inf)
-        returns.append(result)
-    return returns
+def _result(job: Job, line: Sequence[str]) -> JobReturn:
+    """Its value is the validation log loss, for sweepers that optimise it."""
+    [record] = read_records(job.folder)
+    result = JobReturn(list(line), working_dir=str(job.folder), status=JobStatus.COMPLETED)
+    result.return_value = record.metrics.get("val/log_loss", math.inf)
+    return result
 
 
-def _jobs(
-    context: HydraContext, config: DictConfig, job_overrides: Sequence[Sequence[str]], first: int
-) -> list[Job]:
-    """Composing costs more than training a small job, so stackable values are patched in."""
-    parser, root = OverridesParser.create(), Path(config.hydra.sweep.dir).absolute()
-    # A custom subdir may be built from the overrides, which only composing works out.
-    numbered = OmegaConf.to_container(config.hydra.sweep)["subdir"] == "${hydra.job.num}"  # type: ignore[call-overload,index]
-
-    @cache
-    def value(override: str) -> Any:
-        return parser.parse_override(override).value()
-
-    @cache
-    def composed(overrides: tuple[str, ...]) -> DictConfig:
-        return context.config_loader.load_sweep_config(config, list(overrides))
-
-    jobs = []
-    for number, overrides in enumerate(job_overrides, first):
-        patched = [o for o in overrides if numbered and o.partition("=")[0] in TRIAL_KEYS]
-        own = composed(tuple(o for o in overrides if o not in patched))
-        for override in patched:
-            own[override.partition("=")[0]] = value(override)
-        own.hydra.job.num, own.hydra.job.id = number, str(number)
-        folder = root / str(own.hydra.sweep.subdir)
-        job = schemas.job_of(own, own.hydra.runtime.choices, folder, root.name)
-        if subdir := configs.subdir(config.hydra):
-            files = {
-                f"{subdir}/config.yaml": job.config,
-                f"{subdir}/overrides.yaml": list(overrides),
-            }
-            job = replace(job, files=files)
-        jobs.append(job)
-    return jobs
-
-
-def _submit(
-    context: HydraContext, config: DictConfig, stacks: list[list[Job]], overrides: Sequence[str]
-) -> None:
-    """Hands each stack, as one job, to another Hydra launcher."""
-    outer = copy.deepcopy(config)
-    with read_write(outer), open_dict(outer):
-        outer.hydra.launcher = OmegaConf.to_container(config.hydra.launcher.via, resolve=True)
-    launcher = Plugins.instance().instantiate_launcher(
-        hydra_context=context, task_function=partial(_run_numbered, stacks), config=outer
-    )
-    hidden = [*overrides, "hydra.sweep.subdir='.stacks/${hydra.job.num}'"]
-    for result in launcher.launch([hidden] * len(stacks), 0):
+def _raising(results: Sequence[JobReturn]) -> Sequence[JobReturn]:
+    for result in results:
         result.return_value  # noqa: B018 - reading it raises the job's error, if it had one.
-
-
-def _run_numbered(stacks: list[list[Job]], config: DictConfig) -> None:
-    run_stack(stacks[HydraConfig.get().job.num])
-
-
-def summarise(config: DictConfig) -> None:
-    """Prints the sweep's closing table, and fails if any job did."""
-    folder = Path(config.hydra.sweep.dir)
-    records = read_records(folder)
-    print(f"\n{summarise_sweep(records)}\nWritten to {folder.absolute()}")
-    if failed := sum(record.error is not None for record in records):
-        raise DefcvrError(
-            f"{failed} of {len(records)} jobs failed; the others' results are complete."
-        )
+    return results

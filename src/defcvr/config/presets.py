@@ -1,30 +1,39 @@
-"""The YAML presets, read without Hydra, for the Python API and for studies."""
+"""The YAML presets of `conf/` and of a user's folders, for studies and the Python API.
 
+Hydra composes them, as it does for a command. It is imported at the first use.
+"""
+
+import copy
 import os
 import sys
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
 from defcvr.config.recipe import PARTS, Recipe
+from defcvr.config.settings import Settings, dotted, updated
+from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
 from defcvr.errors import DefcvrError, suggest
 
 _PACKAGE = Path(__file__).parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 """A wheel holds the configs inside the package; a checkout, at its root."""
-_GROUPS = ("method", "trainer", *PARTS)
+GROUPS = (*PARTS, "trainer", "callbacks", "scheduler")
+"""The config groups that a method chooses from. Name a new one here and in `conf/`."""
 TRIAL_KEYS = tuple(field.name for field in fields(Trial))
+METHOD_KEYS = ("method", *GROUPS, *TRIAL_KEYS)
+"""The keys at the top of a config that say what is trained, and how."""
 
 
 def importable(folder: str | Path) -> Path:
     """A user's config folder, whose modules this process and its workers can now import."""
     folder = Path(folder).expanduser().resolve()
     if not folder.is_dir():
-        raise DefcvrError(f"There is no config folder {folder}. Check --config-dir.")
+        raise DefcvrError(f"There is no config folder {folder}. Check --config-dir or config_dir.")
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
         paths = filter(None, [os.getenv("PYTHONPATH"), str(folder)])
@@ -33,47 +42,95 @@ def importable(folder: str | Path) -> Path:
 
 
 def options(group: str, folders: Sequence[Path] = ()) -> dict[str, Path]:
-    """A config group's files by name. The user's `folders` win over the built-in ones."""
-    return {f.stem: f for root in (CONF, *folders) for f in sorted((root / group).glob("*.yaml"))}
+    """A config group's files by name. As in Hydra, a built-in file wins over a user's."""
+    found: dict[str, Path] = {}
+    for root in (CONF, *folders):
+        for file in sorted((root / group).glob("*.yaml")):
+            found.setdefault(file.stem, file)
+    return found
 
 
 def read(group: str, name: str, folders: Sequence[Path] = ()) -> dict[str, Any]:
-    known = options(group, folders)
-    if name not in known:
-        raise DefcvrError(f"There is no {group} '{name}'. {suggest(name, known)}")
-    return OmegaConf.to_container(OmegaConf.load(known[name]))  # type: ignore[return-value]
+    """One of `options` as it is written, not composed."""
+    file = OmegaConf.load(options(group, folders)[name])
+    return OmegaConf.to_container(file)  # type: ignore[return-value]
 
 
 def compose(
-    method: str, overrides: Mapping[str, Any] | None = None, folders: Sequence[Path] = ()
+    method: str,
+    overrides: Mapping[str, Any] | None = None,
+    folders: Sequence[Path] = (),
+    source: Settings | None = None,
 ) -> dict[str, Any]:
-    """A method's preset with its parts filled in, as the command line composes it.
+    """A method's config in plain values, with each group's option under `choices`.
 
-    An override is a part's option (`"backbone": "fm"`) or a dotted key (`"backbone.dim": 8`).
+    Args:
+        overrides: Groups' options (`"backbone": "fm"`) and settings (`"backbone.dim": 8`).
+        source: What `${dataset...}` refers to.
     """
-    overrides = dict(overrides or {})
-    chosen = {"backbone": "logreg", "delay": "none", "selection": "none"}
-    layers = _layers(method, chosen, folders)
-    chosen = {part: overrides.pop(part, chosen[part]) for part in PARTS}
-    parts = {part: read(part, name, folders) for part, name in chosen.items()}
-    config = OmegaConf.merge(parts, *layers, {"choices": {"method": method, **chosen}})
-    assert isinstance(config, DictConfig)
-    for key, value in overrides.items():
-        if (group := key.partition(".")[0]) not in (known := (*_GROUPS, *TRIAL_KEYS)):
-            raise DefcvrError(f"There is no setting '{key}'. {suggest(group, known)}")
-        OmegaConf.update(config, key, value)
-    return OmegaConf.to_container(config, resolve=True)  # type: ignore[return-value]
+    shared = {"trainer": asdict(TrainerConfig())}
+    return resolved(unresolved(method, overrides or {}, folders, shared), source)
 
 
-def _layers(method: str, chosen: dict[str, str], folders: Sequence[Path]) -> list[dict[str, Any]]:
-    """A preset's values after those of the presets that it extends; its parts go into `chosen`."""
-    preset, layers = read("method", method, folders), []
-    for entry in preset.pop("defaults", []):
-        if isinstance(entry, dict):
-            chosen |= {key.removeprefix("override /"): name for key, name in entry.items()}
-        elif entry != "_self_":
-            layers += _layers(entry, chosen, folders)
-    return [*layers, preset]
+def unresolved(
+    method: str, overrides: Mapping[str, Any], folders: Sequence[Path], shared: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The first half of `compose`, for a caller that has more settings to change.
+
+    Args:
+        shared: The settings of some groups, which the preset's own settings then override.
+    """
+    settings = dotted(overrides)
+    choices = {key: settings.pop(key) for key in [*settings] if key in GROUPS or "/" in key}
+    for group, option in choices.items():
+        names = option if isinstance(option, list) else [option]
+        if not all(isinstance(name, str) for name in names):
+            raise DefcvrError(f"{group}={option} is not valid: give the name of an option.")
+    config = _preset({"method": method, **choices}, folders)
+    for group, values in shared.items():
+        own = config.get(group) or {}
+        config[group] = own if "_target_" in own else updated(values, dotted(own))
+    known = {*METHOD_KEYS, *config} - {"choices", "metrics"}
+    for key in settings:
+        if (first := key.partition(".")[0]) not in known:
+            raise DefcvrError(f"There is no setting '{key}'. {suggest(first, known)}")
+    return updated(config, settings)
+
+
+_built_in: dict[str, dict[str, Any]] = {}
+"""Composing takes 50 ms. Only built-in presets are kept: a user may be editing their own."""
+
+
+def _preset(choices: dict[str, Any], folders: Sequence[Path]) -> dict[str, Any]:
+    from defcvr.config import composition
+
+    if not folders and repr(choices) in _built_in:
+        return copy.deepcopy(_built_in[repr(choices)])
+    # The caller brings the data and does the logging, whatever the preset says of them.
+    callers = {"dataset": None, "logger": None}
+    config = composition.compose("preset", choices | callers, [CONF, *folders])
+    config = {key: value for key, value in config.items() if key not in callers}
+    refuse_unknown(config, config["choices"])
+    if not folders:
+        _built_in[repr(choices)] = copy.deepcopy(config)
+    return config
+
+
+def resolved(config: dict[str, Any], source: Settings | None = None) -> dict[str, Any]:
+    """The second half of `compose`, which fills in the interpolations."""
+    from defcvr.config import composition
+
+    if "${" not in repr(config):  # OmegaConf takes milliseconds, and a study has many trials.
+        return config
+    return composition.resolve(config, {"dataset": asdict(source)} if source else {})
+
+
+def refuse_unknown(config: Mapping[str, Any], groups: Collection[str]) -> None:
+    """Hydra lets a file or `+key=value` add any key. One that nothing refers to is a mistake."""
+    for key in config:
+        is_read = key in (*METHOD_KEYS, "choices", "metrics", *groups)
+        if not is_read and "${" + key not in repr(config):
+            raise DefcvrError(f"There is no setting '{key}'. {suggest(key, METHOD_KEYS)}")
 
 
 def load(

@@ -5,7 +5,7 @@ do not accept `Literal`.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from functools import cache
 from typing import Annotated, Any, ClassVar, get_type_hints
 
@@ -54,6 +54,26 @@ def checked(target: Any, values: Mapping[str, Any], prefix: str) -> dict[str, An
     return result
 
 
+def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under keys such as `backbone.dim`."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        key = f"{prefix}{name}"
+        flat |= dotted(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
+    return flat
+
+
+def updated(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of nested settings, with changes under keys such as `backbone.dim`."""
+    result = dict(values)
+    for key, value in changes.items():
+        name, _, rest = key.partition(".")
+        if rest and not isinstance(result.get(name) or {}, Mapping):
+            raise DefcvrError(f"There is no setting '{key}': {name} is a single value.")
+        result[name] = updated(result.get(name) or {}, {rest: value}) if rest else value
+    return result
+
+
 @dataclass
 class Settings:
     """A group of settings: a Hydra structured config that also checks itself outside Hydra."""
@@ -64,6 +84,12 @@ class Settings:
     def __post_init__(self) -> None:
         plain = {k: v for k, v in vars(self).items() if not isinstance(v, Settings)}
         vars(self).update(checked(type(self), plain, self.prefix))
+
+    def changed(self) -> dict[str, Any]:
+        """The settings that differ from their defaults, under dotted keys."""
+        defaults = dotted(asdict(type(self)()), self.prefix)
+        values = dotted(asdict(self), self.prefix)
+        return {k: v for k, v in values.items() if k not in defaults or v != defaults[k]}
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Any:

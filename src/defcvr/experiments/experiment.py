@@ -1,23 +1,29 @@
 """A method on a source, described in plain values that can be compared and sent to a worker."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from defcvr.config.recipe import PARTS, Recipe
+from defcvr.config.settings import dotted
 from defcvr.config.trainer import TrainerConfig
 from defcvr.data.dataset import Source
+from defcvr.experiments import user_code
 from defcvr.metrics.scores import Scoring
 from defcvr.reports.records import Scalar
 from defcvr.system.files import fingerprint
 
 _INCIDENTAL = ("dataset.cache", "dataset.url", "trainer.checkpoint_seconds")
 """Settings that change no result."""
+_IMPLIED = ("choices.method", *(f"{group}._target_" for group in ("method", *PARTS)))
+"""What a record need not repeat, since it names the method and its parts."""
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """All that the trials of one stack share.
+    """All that the trials of one fit share.
 
     Attributes:
         seed: Draws the split, any simulated delays, and the batches.
@@ -45,36 +51,43 @@ class Experiment:
     @property
     def protocol(self) -> dict[str, Scalar]:
         """What must agree for two scores to be comparable."""
-        return flatten({"dataset": asdict(self.source), "metrics": asdict(self.scoring)})
+        return as_recorded({"dataset": asdict(self.source), "metrics": asdict(self.scoring)})
 
     @property
     def settings(self) -> dict[str, Scalar]:
         """What tuning may choose among, apart from the trial's own settings."""
-        parts = {part: getattr(self.recipe, part).arguments for part in PARTS}
         trainer = asdict(self.training)
         trainer |= trainer.pop("lightning")
-        nested = {"method": self.recipe.method.arguments, **parts, "trainer": trainer}
-        nested |= {
-            s.group: s.config() for s in (self.recipe.scheduler, *self.recipe.callbacks) if s
-        }
-        return {**self.choices, **flatten(nested)}
+        values = as_recorded(self.recipe.config() | {"trainer": trainer})
+        return self.choices | {key: value for key, value in values.items() if key not in _IMPLIED}
+
+    def user_files(self) -> list[Path]:
+        """The user's own modules that training runs."""
+        values = dotted(self.recipe.config())
+        return user_code.files(value for key, value in values.items() if key.endswith("_target_"))
 
     def key(self) -> str:
-        """A name that changes whenever the result could."""
-        training = replace(self.training, checkpoint_seconds=0)
-        return fingerprint(self.protocol, self.source.stamp(), self.recipe, training, self.seed)
+        """A hash of the settings, the data's files and the user's code, as they were at first.
+
+        Settings at their defaults are left out, and so are the modules of our own classes. A
+        release can thus add a setting or move a class, and stored sweeps still resume.
+        """
+        return self._key
+
+    @cached_property
+    def _key(self) -> str:
+        values = dotted(self.recipe.config())
+        for name, value in values.items():
+            if name.endswith("_target_") and value.startswith("defcvr."):
+                values[name] = value.rpartition(".")[2]
+        values |= {"seed": self.seed, "dataset.name": self.source.name}
+        for group in (self.source, self.training, self.scoring):
+            values |= group.changed()
+        code = [user_code.code(file) for file in self.user_files()]
+        return fingerprint(sorted(as_recorded(values).items()), self.source.stamp(), code)
 
 
-def dotted(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings under keys such as `backbone.dim`."""
-    flat: dict[str, Any] = {}
-    for name, value in values.items():
-        key = f"{prefix}{name}"
-        flat |= dotted(value, f"{key}.") if isinstance(value, Mapping) else {key: value}
-    return flat
-
-
-def flatten(values: Mapping[str, Any]) -> dict[str, Scalar]:
+def as_recorded(values: Mapping[str, Any]) -> dict[str, Scalar]:
     """Settings as a record holds them: dotted, with lists as text, and only those that matter."""
     return {
         key: str(value) if isinstance(value, list | tuple) else value

@@ -1,16 +1,14 @@
-"""Units of work: a job has a folder of its own, and a stack of jobs is one fit."""
+"""Units of work. Each job has a folder of its own, and a key that tells it from any other."""
 
-import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from defcvr.config.spec import ComponentSpec
 from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
-from defcvr.errors import DefcvrError
 from defcvr.experiments.experiment import Experiment
 from defcvr.reports.records import RECORDS_FILE, Record, Scalar
 from defcvr.reports.tracking import WandbSettings
@@ -29,7 +27,7 @@ _RANKS = (
 
 @dataclass(frozen=True)
 class Job:
-    """One trial, with the ordinary outputs of a run.
+    """One trial of `defcvr train`, alone or in a sweep, with the ordinary outputs of a run.
 
     Attributes:
         config: The whole configuration, in plain values, for the record.
@@ -46,6 +44,9 @@ class Job:
     files: dict[str, Any] = field(default_factory=dict)
     group: str | None = None
 
+    def key(self) -> str:
+        return fingerprint(self.experiment.key(), self.trial.changed())
+
     def output(self, inputs: Iterable[Path]) -> OutputFolder:
         """Whether there will be predictions too is not known until the data is read."""
         names = (*_RUN_FILES, JOB_FILE, RECORDS_FILE, *self.files)
@@ -53,13 +54,14 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Search:
+class TuningJob:
     """A study's trials of one method on one seed. Only the best on validation data is tested.
 
     Attributes:
         name: The method's name in the study.
         protocol: The study's, without the keys that `condition` varies.
         replicate: What stands as the seed in results: the seed, or the number of a rolling day.
+        select: The validation metric that picks the best.
         keep_predictions: Whether the best trial's test predictions are written.
     """
 
@@ -74,7 +76,7 @@ class Search:
     keep_predictions: bool = False
 
     def key(self) -> str:
-        return fingerprint(self.experiment.key(), self.trials, self.select)
+        return fingerprint(self.experiment.key(), [t.changed() for t in self.trials], self.select)
 
     def output(self, inputs: Iterable[Path]) -> OutputFolder:
         names = [JOB_FILE, RECORDS_FILE, *([PREDICTIONS_FILE] if self.keep_predictions else [])]
@@ -87,18 +89,9 @@ class Search:
         return replace(record, protocol=self.protocol, condition=self.condition)
 
 
+AnyJob = TypeVar("AnyJob", Job, TuningJob)
+
+
 def starts_as_main(training: TrainerConfig) -> bool:
     """Whether this process should be the first of DDP's, as far as it can tell before they meet."""
     return not (training.distributed and any(int(os.getenv(name) or 0) for name in _RANKS))
-
-
-def finished_as(folder: Path) -> str | None:
-    """The key of the work that was finished in a folder, if any was."""
-    if not ((folder / RECORDS_FILE).is_file() and (folder / JOB_FILE).is_file()):
-        return None
-    try:
-        return json.loads((folder / JOB_FILE).read_bytes())["key"]
-    except (ValueError, KeyError, TypeError):
-        raise DefcvrError(
-            f"{folder / JOB_FILE} is damaged. Remove it, and that job will be run again."
-        ) from None

@@ -20,12 +20,12 @@ from defcvr.experiments import checkpoints
 from defcvr.experiments.evaluation import ScoredFit, fit_and_score, observed_rate, record_of
 from defcvr.experiments.experiment import Experiment
 from defcvr.experiments.inputs import inputs_of, opened
-from defcvr.experiments.jobs import JOB_FILE, PREDICTIONS_FILE, Job, Search, starts_as_main
+from defcvr.experiments.jobs import JOB_FILE, PREDICTIONS_FILE, Job, TuningJob, starts_as_main
 from defcvr.experiments.loggers import JobLog, callbacks_logger, open_log
 from defcvr.reports.records import RECORDS_FILE, Record, write_records
 from defcvr.reports.tables import ReportTable
 from defcvr.serving import storage
-from defcvr.system.files import fingerprint, write_json, write_text
+from defcvr.system.files import write_json, write_text
 from defcvr.system.folders import OutputFolder
 
 _YAML = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
@@ -69,7 +69,7 @@ def run_jobs(
         # Under DDP, only the first process locks the folder, prints, logs and writes.
         is_main = starts_as_main(experiment.training)
         outputs = lock() if is_main else []
-        data, key = _loaded.data(experiment), experiment.key()
+        data = _loaded.data(experiment)
         if data.test is not None:
             for output in outputs:
                 output.check(PREDICTIONS_FILE)
@@ -83,7 +83,7 @@ def run_jobs(
             return []
         finished = []
         for job, output, log, result in zip(jobs, outputs, logs, results, strict=True):
-            _write_job(job, output, key, data, result, log)
+            _write_job(job, output, data, result, log)
             finished.append((result.record, result.fit.notes))
         checkpoints.remove(jobs[0].folder)
     return finished
@@ -101,7 +101,7 @@ def _train(jobs: Sequence[Job], data: Dataset, loggers: list[Any]) -> Iterable[S
 
 
 def _write_job(
-    job: Job, output: OutputFolder, key: str, data: Dataset, result: ScoredFit, log: JobLog
+    job: Job, output: OutputFolder, data: Dataset, result: ScoredFit, log: JobLog
 ) -> None:
     fit, record = result.fit, result.record
     is_rerun, upload_error = (job.folder / "metrics.json").exists(), None
@@ -117,9 +117,7 @@ def _write_job(
             write_json(staged / "metrics.json", record.metrics)
         if data.test is not None and result.cvr is not None:
             _write_predictions(staged, data.test, result.cvr)
-        write_json(
-            staged / JOB_FILE, {"key": fingerprint(key, job.trial), "trial": asdict(fit.trial)}
-        )
+        write_json(staged / JOB_FILE, {"key": job.key(), "trial": asdict(fit.trial)})
         try:
             log.finish(record)
             write_records(staged, [record])
@@ -144,7 +142,7 @@ def _write_predictions(folder: Path, test: Holdout, cvr: Floats) -> None:
     pq.write_table(table, folder / PREDICTIONS_FILE, use_dictionary=table.column_names[:-1])
 
 
-def run_search(search: Search) -> str | None:
+def run_search(search: TuningJob) -> str | None:
     """Trains and records a study's stack, or returns why its method does not apply."""
     experiment = search.experiment
     data = _loaded.data(experiment)

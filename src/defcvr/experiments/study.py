@@ -12,12 +12,12 @@ from defcvr.data.curve import DelayCurve, estimate_curve
 from defcvr.data.logs import ClickLog, ClickSource
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError
-from defcvr.experiments.design import REFERENCES, Plan
+from defcvr.experiments.design import REFERENCES, StudyPlan
 from defcvr.experiments.inputs import inputs_of, opened
-from defcvr.experiments.jobs import PREDICTIONS_FILE, Search
+from defcvr.experiments.jobs import PREDICTIONS_FILE, TuningJob
+from defcvr.experiments.resuming import other_work, stored_key, unfinished
 from defcvr.experiments.rolling import whole
-from defcvr.experiments.sweep import is_finished
-from defcvr.experiments.workers import run_stacks
+from defcvr.experiments.workers import run_fits
 from defcvr.metrics.bootstrap import bootstrap
 from defcvr.metrics.ranking import Ranking
 from defcvr.metrics.scores import log_losses, normalized_log_loss
@@ -25,69 +25,61 @@ from defcvr.reports.records import STUDY_FILE, Interval, Study, write_study
 from defcvr.reports.report import REPORT_FILES, Report, build_report
 from defcvr.system.files import write_texts
 from defcvr.system.folders import OutputFolder
-from defcvr.system.progress import progress
 
 _POOLED = ("test/log_loss", "test/pr_auc", "test/normalized_log_loss")
 
 
-def run_study(
-    plan: Plan, workers: int | None = None, files: Mapping[str, str] | None = None
-) -> Report:
+def run_study(plan: StudyPlan, workers: int | None, files: Mapping[str, str]) -> Report:
     """Trains what the plan's folder lacks, and writes the report there.
 
     Args:
         files: The text of further files to write, by their paths within the folder.
     """
-    searches, inputs, files = plan.searches(), inputs_of(plan.source), files or {}
+    jobs, inputs = plan.jobs(), inputs_of(plan.source)
     with OutputFolder(plan.folder, "compare", (STUDY_FILE, *files), inputs) as output:
         OutputFolder(plan.folder, "report", REPORT_FILES, inputs).check()
-        planned = {search.folder for search in searches}
-        for folder in sorted(set(plan.folder.glob("stacks/*")) - planned):
-            is_finished(folder, "")  # Another study's results would end up in this one's table.
-        missing = [search for search in searches if not is_finished(search.folder, search.key())]
-        for search in missing:
-            search.output(inputs).check()
-        if len(missing) == len(searches) and not (plan.folder / STUDY_FILE).exists():
+        for folder in sorted(set(plan.folder.glob("stacks/*")) - {job.folder for job in jobs}):
+            if stored_key(folder):  # Another study's results would end up in this one's table.
+                raise other_work(folder)
+        missing = unfinished(jobs)
+        if len(missing) == len(jobs) and not (plan.folder / STUDY_FILE).exists():
             with output.replacing() as staged:  # An interrupted study shows how to resume it.
                 write_texts(staged, files)
-        study = _run(plan, searches, missing, workers)
+        results = run_fits(f"Study {plan.config.name}", [[job] for job in missing], workers)
+        refusals = {job.folder: reason for [job], reason in results if reason}
+        study = _presentation(plan, jobs, refusals)
         with output.replacing() as staged:
             write_texts(staged, files)
             write_study(staged, study)
             return build_report(plan.folder, study=study)
 
 
-def _run(plan: Plan, searches: list[Search], missing: list[Search], workers: int | None) -> Study:
-    design = plan.design
-    refused: dict[Path, str] = {}
-    with progress(f"Study {design.name}", len(missing)) as advance:
-        for place, reason in run_stacks(missing, [s.experiment.training for s in missing], workers):
-            if reason:
-                refused[missing[place].folder] = reason
-            advance()
-    done = [search for search in searches if search.folder not in refused]
-    ran = {search.name for search in done}
-    skipped = {s.name: refused[s.folder] for s in searches if s.name not in ran}
+def _presentation(plan: StudyPlan, jobs: list[TuningJob], refusals: Mapping[Path, str]) -> Study:
+    """What the report needs beside the records. `refusals` says why a job did not apply."""
+    config = plan.config
+    done = [job for job in jobs if job.folder not in refusals]
+    ran = {job.name for job in done}
+    skipped = {job.name: refusals[job.folder] for job in jobs if job.name not in ran}
     if ran <= set(REFERENCES) and skipped:
         name, reason = next(iter(skipped.items()))
         raise DefcvrError(f"No method of this study applies to the data. {name}: {reason}")
-    published = design.published.get(plan.source.name, {})
+    published = config.published.get(plan.source.name, {})
     return Study(
-        name=design.name,
-        description=design.description,
+        name=config.name,
+        description=config.description,
         methods=plan.methods,
-        labels=design.labels,
-        ours=design.ours,
-        select=design.select,
-        metrics=design.metrics,
+        labels=config.labels,
+        ours=config.ours,
+        select=config.select,
+        metrics=config.metrics,
         published=published,
-        published_source=design.published_source if published else "",
+        published_source=config.published_source if published else "",
         skipped=skipped,
         credit=plan.source.credit,
-        notes=design.notes,
-        seeds=sorted({search.replicate for search in searches}),
-        trials=sum(len(search.trials) for search in searches if search.name in ran),
-        intervals=_intervals(done) if design.days else [],
+        notes=config.notes,
+        seeds=sorted({job.replicate for job in jobs}),
+        trials=sum(len(job.trials) for job in jobs if job.name in ran),
+        intervals=_intervals(done) if config.days else [],
         curve=_curve(plan.source) if isinstance(plan.source, ClickSource) else None,
     )
 
@@ -97,16 +89,16 @@ def _curve(source: ClickSource) -> DelayCurve:
     return estimate_curve(snapshot.delay, snapshot.elapsed, snapshot.clock)
 
 
-def _intervals(searches: Sequence[Search]) -> list[Interval]:
+def _intervals(jobs: Sequence[TuningJob]) -> list[Interval]:
     """Each method's scores over the test rows of all rolling days together."""
-    groups: dict[str, list[Search]] = {}
-    for search in searches:
-        if (search.folder / PREDICTIONS_FILE).exists():
-            groups.setdefault(repr((search.name, search.condition)), []).append(search)
+    groups: dict[str, list[TuningJob]] = {}
+    for job in jobs:
+        if (job.folder / PREDICTIONS_FILE).exists():
+            groups.setdefault(repr((job.name, job.condition)), []).append(job)
     return [interval for days in groups.values() for interval in _pooled(days)]
 
 
-def _pooled(days: list[Search]) -> list[Interval]:
+def _pooled(days: list[TuningJob]) -> list[Interval]:
     table = pa.concat_tables(pq.read_table(day.folder / PREDICTIONS_FILE) for day in days)
     table = table.sort_by([("cvr", "descending")])  # Sorted once, each resample ranks quickly.
     label, cvr, constant, weight = (

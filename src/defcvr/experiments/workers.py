@@ -1,4 +1,4 @@
-"""Running stacks on all cores. The parent process never imports torch."""
+"""Running fits on all cores. The parent process never imports torch."""
 
 import multiprocessing
 import os
@@ -8,21 +8,22 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any
+from typing import Any, cast
 
 import psutil
 
 from defcvr.config.trainer import TrainerConfig
 from defcvr.errors import DefcvrError
-from defcvr.experiments.jobs import Job, Search
+from defcvr.experiments.jobs import AnyJob, Job, TuningJob
 from defcvr.system.memory import available_memory
+from defcvr.system.progress import progress
 
-Stack = Search | list[Job]
 _WORKER_BYTES = 2.5e9
+"""The memory to allow for each worker: torch, and a data set of a few million rows."""
 _FORKING = sys.platform == "linux"
 
 
-def warm_up() -> None:
+def start_fork_server() -> None:
     """Starts importing Lightning now, once for all workers, while the parent reads configs."""
     if _FORKING:
         from multiprocessing import forkserver, resource_tracker
@@ -37,13 +38,13 @@ def warm_up() -> None:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def run_stack(stack: Stack) -> str | None:
-    """Returns why the method does not apply, for a study's stack that was refused."""
+def run_fit(jobs: Sequence[Job] | Sequence[TuningJob]) -> str | None:
+    """Trains a sweep's fused jobs, or a study's one. Returns why the latter does not apply."""
     from defcvr.experiments import running
 
-    if isinstance(stack, Search):
-        return running.run_search(stack)
-    running.run_jobs(stack)
+    if isinstance(jobs[0], TuningJob):
+        return running.run_search(jobs[0])
+    running.run_jobs(cast(Sequence[Job], jobs))
     return None
 
 
@@ -52,43 +53,48 @@ def cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
-def run_stacks(
-    stacks: Sequence[Stack], training: Sequence[TrainerConfig], workers: int | None = None
-) -> Iterator[tuple[int, str | None]]:
-    """Yields each stack's position and result, as it finishes."""
-    if any(one.distributed for one in training):
+def run_fits(
+    title: str, fits: Sequence[list[AnyJob]], workers: int | None = None
+) -> Iterator[tuple[list[AnyJob], str | None]]:
+    """Yields each fit's jobs and what `run_fit` returned, as it finishes."""
+    workers = _worker_count([fit[0].experiment.training for fit in fits], workers)
+    if not fits:
+        return
+    start_fork_server()
+    context = multiprocessing.get_context("forkserver" if _FORKING else "spawn")
+    others = set(multiprocessing.active_children())
+    threads = max(cores() // workers, 1)
+    pool = ProcessPoolExecutor(workers, context, _start, (threads, dict(os.environ)))
+    try:
+        futures = {pool.submit(run_fit, fit): fit for fit in fits}
+        with progress(title, sum(map(len, fits))) as advance:
+            for future in as_completed(futures):
+                yield futures[future], future.result()
+                advance(len(futures[future]))
+    except BrokenProcessPool:
+        raise DefcvrError(
+            "A worker process died, perhaps for want of memory. Run the command again in the "
+            "same folder with fewer workers; what has finished is kept."
+        ) from None
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.kill()  # Otherwise each would finish its fit first.
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _worker_count(trainers: Sequence[TrainerConfig], wanted: int | None) -> int:
+    if any(trainer.distributed for trainer in trainers):
         raise DefcvrError(
             "A sweep already spreads its jobs over the cores, and cannot also use trainer=ddp. "
             "Remove one of the two; hydra/launcher=fused_slurm spreads a sweep over machines."
         )
-    if workers is not None and not (isinstance(workers, int) and workers > 0):
-        raise DefcvrError(f"workers={workers} is not valid: give a whole number above 0.")
-    if not stacks:
-        return
-    if any(one.accelerator == "gpu" for one in training):
-        workers = workers or 1
-    workers = workers or max(min(cores(), int(available_memory() // _WORKER_BYTES)), 1)
-    workers = min(workers, len(stacks))
-    warm_up()
-    context = multiprocessing.get_context("forkserver" if _FORKING else "spawn")
-    pool = ProcessPoolExecutor(
-        workers, context, _start, (max(cores() // workers, 1), dict(os.environ))
-    )
-    try:
-        futures = {pool.submit(run_stack, stack): place for place, stack in enumerate(stacks)}
-        for future in as_completed(futures):
-            yield futures[future], future.result()
-    except BaseException as error:
-        for process in pool._processes.values():  # Otherwise each would finish its stack first.
-            process.kill()
-        if isinstance(error, BrokenProcessPool):
-            raise DefcvrError(
-                "A worker process died, perhaps for want of memory. Run the command again in the "
-                "same folder with fewer workers; what has finished is kept."
-            ) from None
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
+    if wanted is not None and not (isinstance(wanted, int) and wanted > 0):
+        raise DefcvrError(f"workers={wanted} is not valid: give a whole number above 0.")
+    on_gpu = any(trainer.accelerator == "gpu" for trainer in trainers)
+    usual = 1 if on_gpu else min(cores(), int(available_memory() // _WORKER_BYTES))
+    return max(min(wanted or usual, len(trainers)), 1)
 
 
 def _start(threads: int, environment: dict[str, Any]) -> None:
