@@ -88,9 +88,6 @@ class Network(Stored):
             tensor.data = stored.to(tensor.dtype)
         return module.eval().requires_grad_(False)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "module"}
-
     def _mean_of_copies(
         self, function: Callable[..., Tensor], codes: Codes, *columns: Floats
     ) -> Floats:

@@ -41,33 +41,37 @@ def save(predictor: Predictor, folder: str | Path) -> None:
     folder = Path(folder).expanduser()
     if folder.exists() and not _holds_at_most_a_model(folder):
         raise DefcvrError(f"{folder} holds something other than a model. Choose a new folder.")
-    weights: Arrays = {}
-
-    def keep(place: str, arrays: Arrays) -> None:
-        weights.update({f"{place}.{n}": np.require(a, requirements="C") for n, a in arrays.items()})
-
-    def dump(place: str, part: Stored) -> dict[str, Any]:
-        description, arrays = part.dump()
-        keep(place, arrays)
-        return {"kind": part.kind, **description}
-
-    if stream := predictor.stream:
-        keep("stream", stream.arrays)
-    description = {
-        "format": FORMAT,
-        "about": predictor.about,
-        "members": [dump(f"members.{at}", each) for at, each in enumerate(predictor.members)],
-        "delay": predictor.delay and dump("delay", predictor.delay),
-        "value": [dump(f"value.{at}", each) for at, each in enumerate(predictor.value)],
-        "stream": stream and stream.description,
-        "level": predictor.level.to_json(),
-        "curve": predictor.curve.to_json(),
-        "encoder": predictor.encoder.to_json(),
-    }
+    description, weights = dump(predictor)
     with atomic(folder) as scratch:
         scratch.mkdir()
         (scratch / _WEIGHTS).write_bytes(safetensors.numpy.save(weights))
         (scratch / _DESCRIPTION).write_text(json.dumps(description, allow_nan=False))
+
+
+def dump(predictor: Predictor) -> tuple[dict[str, Any], Arrays]:
+    """The content of the two files. An array's name starts with its part's place."""
+    weights: Arrays = {}
+
+    def add(place: str, description: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+        weights.update({f"{place}.{n}": np.require(a, requirements="C") for n, a in arrays.items()})
+        return description
+
+    def part(place: str, stored: Stored) -> dict[str, Any]:
+        return {"kind": stored.kind} | add(place, *stored.dump())
+
+    stream = predictor.stream
+    description = {
+        "format": FORMAT,
+        "about": predictor.about,
+        "members": [part(f"members.{at}", each) for at, each in enumerate(predictor.members)],
+        "delay": predictor.delay and part("delay", predictor.delay),
+        "value": [part(f"value.{at}", each) for at, each in enumerate(predictor.value)],
+        "stream": stream and add("stream", stream.description, stream.arrays),
+        "level": predictor.level.to_json(),
+        "curve": predictor.curve.to_json(),
+        "encoder": predictor.encoder.to_json(),
+    }
+    return description, weights
 
 
 def _holds_at_most_a_model(folder: Path) -> bool:
@@ -95,10 +99,7 @@ def load(folder: str | Path) -> Predictor:
                 f"The model in {folder} has format {stored['format']}, and this version of "
                 f"defcvr reads formats up to {FORMAT}. Upgrade defcvr."
             )
-        weights = safetensors.numpy.load((folder / _WEIGHTS).read_bytes())
-        if stored["format"] == 1:
-            stored, weights = from_format_1(stored, weights)
-        return _restore(stored, weights)
+        return restore(stored, safetensors.numpy.load((folder / _WEIGHTS).read_bytes()))
     except DefcvrError:
         raise
     except _DAMAGE as error:
@@ -115,7 +116,10 @@ def _finite(text: str) -> float:
     return number
 
 
-def _restore(stored: Mapping[str, Any], weights: Arrays) -> Predictor:
+def restore(stored: dict[str, Any], weights: Arrays) -> Predictor:
+    """The inverse of `dump`, for any format. Pickles name this function, so it must not move."""
+    if stored["format"] == 1:
+        stored, weights = from_format_1(stored, weights)
     encoder, curve = Encoder.from_json(stored["encoder"]), DelayCurve.from_json(stored["curve"])
     level = Level.from_json(stored["level"])
     _check_encoder(encoder)
