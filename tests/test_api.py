@@ -125,3 +125,28 @@ def test_the_examples_run(page, monkeypatch):
                 )
                 trains = command in ("train", "backtest", "forecast")
                 main([command, *settings, *["method=logreg_dfm", "trainer.max_epochs=2"] * trains])
+
+
+CALLERS_SETTINGS = """
+import logging, warnings, numpy, torch, defcvr
+
+def settings():
+    loggers = [logging.getLogger(name) for name in ("", "pytorch_lightning", "lightning_fabric")]
+    flushed = (torch.full([2**18], 1e-30) * 1e-10 == 0).sum().item()
+    logs = [(each.level, each.propagate, len(each.handlers)) for each in loggers]
+    return logs, [*warnings.filters], warnings.formatwarning, flushed, torch.get_num_threads()
+
+torch.set_num_threads(2)
+logging.getLogger("pytorch_lightning").setLevel(logging.CRITICAL)
+clicks = defcvr.simulate(rows=3000)
+model = defcvr.CVRModel("mlp", click_time="clicked_at", conversion_time="bought_at")
+for flush in (False, True):
+    torch.set_flush_denormal(flush)
+    before = settings()
+    model.fit(clicks)
+    assert settings() == before, (before, settings())
+"""
+
+
+def test_a_fit_leaves_the_callers_logging_warnings_and_rounding_as_they_were():
+    subprocess.run([sys.executable, "-c", CALLERS_SETTINGS], check=True)

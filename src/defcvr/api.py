@@ -21,14 +21,17 @@ from defcvr.data.logs import ClickSource, LogSource, SyntheticLogSource
 from defcvr.data.logs.settings import as_setting
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, suggest
-from defcvr.serving import storage
+from defcvr.serving import pickles, storage
 from defcvr.serving.predictor import Predictor
+from defcvr.system.isolation import logging_and_warnings_restored
 
 if TYPE_CHECKING:  # These need torch, which an audit does without.
     from defcvr.analyses.backtest import Backtest
     from defcvr.analyses.forecast import Forecast
 
 _METHOD_KEYS = (*presets.METHOD_KEYS, "config_dir")
+
+pickles.register()
 
 
 def _source(clicks: Any, conversions: Any, settings: Mapping[str, Any]) -> Source:
@@ -112,6 +115,7 @@ class CVRModel:
 
         return Tags(estimator_type=None, target_tags=TargetTags(required=False))
 
+    @logging_and_warnings_restored()
     def fit(self, clicks: Any, y: None = None, *, conversions: Any = None) -> Self:
         """The labels come from the conversion times, so there is no `y`."""
         if y is not None:
@@ -197,6 +201,7 @@ def audit(clicks: Any, conversions: Any = None, **settings: Any) -> auditing.Aud
     return auditing.audit(_source(clicks, conversions, settings))
 
 
+@logging_and_warnings_restored()
 def backtest(
     clicks: Any,
     conversions: Any = None,
@@ -216,6 +221,7 @@ def backtest(
     return backtest(source, configs, cutoffs, by)
 
 
+@logging_and_warnings_restored()
 def forecast(
     clicks: Any,
     conversions: Any = None,
@@ -232,6 +238,7 @@ def forecast(
     return forecast(source, config, by)
 
 
+@logging_and_warnings_restored()
 def row_weights(
     clicks: Any, conversions: Any = None, *, method: str = "logreg_fsiw", **settings: Any
 ) -> pa.Table:

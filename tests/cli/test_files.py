@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 import yaml
@@ -82,6 +83,7 @@ def test_whatever_fails_or_is_refused_leaves_the_earlier_run_whole(monkeypatch):
         patch.setattr(running, "_write_predictions", fail)  # The model has been saved by then.
         assert "It failed" in error(*TRAIN, "seed=1", HERE)
     monkeypatch.setattr(tracking, "check", lambda _: None)
+    monkeypatch.setattr(tracking, "start_job", MagicMock())
     monkeypatch.setattr(tracking, "finish_job", fail)
     assert "It failed" in error(*TRAIN, "seed=1", "logger=wandb", HERE)
     assert contents() == before

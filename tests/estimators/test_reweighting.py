@@ -7,7 +7,7 @@ from pytest import approx
 
 from defcvr.data.table import Clock
 from defcvr.delays import FSIW
-from defcvr.delays.deadline import Replay, choose_deadline
+from defcvr.delays.deadline import EarlierCutoff, choose_deadline
 from defcvr.errors import NotApplicableError
 from defcvr.stacking import Batch
 from samples import best_rate, censored, dataset, displays, part, planted, predicted, trained
@@ -64,11 +64,11 @@ def test_nndf_does_not_let_the_negatives_risk_fall_below_zero():
 def test_the_replay_keeps_old_rows_and_misses_what_converted_since():
     delay, elapsed = np.array([0, 2, 3, np.nan, 0, 1]), np.array([8, 8, 8, 8, 5, 6])
     data = dataset(censored(~np.isnan(delay), delay, elapsed), clock=Clock(30, 1))
-    replay = Replay.of(data.train, data.curve, 5)
+    replay = EarlierCutoff.of(data.train, data.curve, 5)
     assert replay.kept.tolist() == [True, True, True, True, False, True]
     assert replay.missed.tolist() == [False, False, True, False, False, True]
     with pytest.raises(NotApplicableError, match=r"shorter delay\.deadline"):
-        Replay.of(data.train, data.curve, 8)
+        EarlierCutoff.of(data.train, data.curve, 8)
 
 
 def test_the_default_deadline_grows_with_the_delay():

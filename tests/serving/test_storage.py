@@ -1,11 +1,14 @@
 """Stored format 2: what it holds, and what it refuses."""
 
 import json
+import pickle
+import re
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -113,3 +116,14 @@ def test_a_damaged_model_is_refused(format, message, tmp_path):
     save_file(weights, tmp_path / "weights.safetensors")
     with pytest.raises(defcvr.DefcvrError, match=message):
         defcvr.load(tmp_path)
+
+
+def test_pickles_hold_the_stored_format_and_those_of_version_0_1_open():
+    old = pickle.loads((STORED / "format_1" / "auto.pickle").read_bytes())
+    rows = pd.read_csv(STORED / "format_1" / "auto_synthetic_rows.csv")
+    again = pickle.dumps(old)
+    assert set(re.findall(rb"defcvr\.[a-z.]+", again)) == {b"defcvr.api", b"defcvr.serving.storage"}
+    for model in (old, pickle.loads(again)):
+        np.testing.assert_allclose(model.predict(rows), rows["expected_cvr"], atol=1e-6)
+        pending = model.predict_pending(rows, elapsed="days")
+        np.testing.assert_allclose(pending, rows["expected_cvr_pending"], atol=1e-6)

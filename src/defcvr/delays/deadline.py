@@ -16,7 +16,7 @@ _MOST_ROWS = 300_000
 _MOST_TREES = 80
 """Every row has to be scored by every tree, which on a large log takes longer than training."""
 _CHUNK = 500_000
-_PAPER = {
+_PAPER_SETTINGS = {
     "objective": "binary",
     "num_leaves": 63,
     "max_depth": 6,
@@ -48,7 +48,7 @@ def choose_deadline(curve: DelayCurve, elapsed: Floats) -> float:
 
 
 @dataclass(frozen=True)
-class Replay:
+class EarlierCutoff:
     """The log as it would have looked `deadline` days before its cut-off.
 
     Attributes:
@@ -62,7 +62,7 @@ class Replay:
     missed: Flags
 
     @classmethod
-    def of(cls, table: Table, curve: DelayCurve, deadline: float | None) -> "Replay":
+    def of(cls, table: Table, curve: DelayCurve, deadline: float | None) -> "EarlierCutoff":
         settled = bool((table.elapsed >= curve.clock.maturity).all())
         deadline = deadline or (0.0 if settled else choose_deadline(curve, table.elapsed))
         half_tick = curve.clock.resolution / 2
@@ -89,17 +89,17 @@ class WeightModels:
     learning_rate: float
     trees: list[int] | None
 
-    def arrived(self, replay: Replay) -> Floats:
+    def arrived(self, replay: EarlierCutoff) -> Floats:
         """For converted rows, the chance that a conversion has come by now; 1 for the others."""
         converted = replay.table.converted
         return self._estimate(replay, replay.kept & converted, converted, 0)
 
-    def truly_negative(self, replay: Replay) -> Floats:
+    def truly_negative(self, replay: EarlierCutoff) -> Floats:
         """For unconverted rows, the chance that no conversion will come; 1 for the others."""
         waiting = ~replay.table.converted
         return self._estimate(replay, (replay.kept & waiting) | replay.missed, waiting, 1)
 
-    def _estimate(self, replay: Replay, learn: Flags, apply: Flags, which: int) -> Floats:
+    def _estimate(self, replay: EarlierCutoff, learn: Flags, apply: Flags, which: int) -> Floats:
         """Learns whether a label was right at the pretended time, and predicts at the real one."""
         import lightgbm
 
@@ -124,7 +124,7 @@ class WeightModels:
                 categorical_feature=categorical,
             )
 
-        settings = _PAPER | {
+        settings = _PAPER_SETTINGS | {
             "learning_rate": self.learning_rate,
             "num_threads": torch.get_num_threads(),
             "deterministic": True,

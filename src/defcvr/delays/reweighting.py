@@ -11,7 +11,7 @@ from defcvr.config.settings import Count, Positive, one_of
 from defcvr.data.table import Table
 from defcvr.data.weights import describe_weights
 from defcvr.delays.base import Delay, cross_entropy
-from defcvr.delays.deadline import Replay, WeightModels
+from defcvr.delays.deadline import EarlierCutoff, WeightModels
 from defcvr.stacking import Batch, Setup
 
 _LEAST_ARRIVED = 0.01
@@ -25,8 +25,8 @@ class _Counterfactual(Delay):
         super().__init__(setup)
         self.deadline = deadline
 
-    def replay(self, table: Table) -> Replay:
-        replay = Replay.of(table, self.curve, self.deadline)
+    def replay(self, table: Table) -> EarlierCutoff:
+        replay = EarlierCutoff.of(table, self.curve, self.deadline)
         self.facts["train/deadline"] = replay.deadline
         return replay
 

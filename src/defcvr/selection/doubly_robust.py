@@ -14,7 +14,7 @@ from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats, Table
 from defcvr.delays import cross_entropy
 from defcvr.selection.base import Arrived, Scored, Selection
-from defcvr.selection.propensities import Estimator
+from defcvr.selection.propensities import PropensityKind
 from defcvr.selection.weighting import IPS
 from defcvr.stacking import Setup
 
@@ -106,7 +106,7 @@ class JointLearning(IPS):
         self,
         setup: Setup,
         *,
-        propensity: Estimator,
+        propensity: PropensityKind,
         floor: Proportion,
         power: NonNegative,
         target: Annotated[str, one_of("error", "mse")],

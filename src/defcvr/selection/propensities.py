@@ -16,8 +16,9 @@ from defcvr.selection.base import Arrived, require_unobserved
 from defcvr.stacking import Linear, Setup
 from defcvr.stacking.batch import as_tensor
 
-Estimator = Annotated[str, one_of("auto", "naive_bayes", "logistic", "popularity", "given")]
+PropensityKind = Annotated[str, one_of("auto", "naive_bayes", "logistic", "popularity", "given")]
 _SATURATED = 0.9
+"""An eventual rate above this comes from a delay family that does not fit, not from the data."""
 _SMOOTHING = 30
 """Rows at the overall rate that each user and item is credited with. Fewer give noisy weights."""
 

@@ -10,7 +10,7 @@ from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.data.weights import describe_weights
 from defcvr.selection.base import Arrived, Scored, Selection
-from defcvr.selection.propensities import Estimator, estimate
+from defcvr.selection.propensities import PropensityKind, estimate
 from defcvr.stacking import Setup
 
 
@@ -24,7 +24,7 @@ class IPS(Selection):
     """
 
     def __init__(
-        self, setup: Setup, *, propensity: Estimator, floor: Proportion, power: NonNegative
+        self, setup: Setup, *, propensity: PropensityKind, floor: Proportion, power: NonNegative
     ) -> None:
         super().__init__(setup)
         self.estimator, self.floor, self.power = propensity, floor, power

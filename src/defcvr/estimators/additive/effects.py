@@ -13,8 +13,11 @@ Smooth = Literal["rank", "frequency"] | None
 _SPREADS = np.geomspace(0.01, 3.0, 40)
 """The standard deviations that a field's effects may have."""
 _SPREAD_PRIOR = np.log(softmax(np.log(_SPREADS) / 2 - _SPREADS))
+"""Gamma(1/2, 1): most fields matter little, and few move the logit by more than 1."""
 _LEAST_SPREAD = 0.002
+"""It keeps the penalty on a useless field finite."""
 _SLOPE_SPREAD = 0.3
+"""The prior standard deviation of each coefficient of the smooth function, in logits."""
 _SHARES = expit(np.linspace(-8, 5, 60))
 """The shares of the fields that may have an effect at all."""
 

@@ -11,9 +11,11 @@ from defcvr.data.weights import effective_share
 from defcvr.selection import Selection
 
 _FLOORS = (0.01, 0.02, 0.05, 0.1, 0.2)
+"""Tried in turn. A floor trades bias for variance, so the lowest that will do is taken."""
 _LEAST_EFFECTIVE = 0.1
 """Weights that leave less than this share of the rows effective are capped, or not used."""
 _LEAST_OF_EACH = 10
+"""Random rows of each label. With fewer, the offset's error would exceed a third of a logit."""
 
 
 @dataclass(frozen=True)

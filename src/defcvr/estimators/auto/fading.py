@@ -13,7 +13,7 @@ from scipy.special import expit
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Codes, Floats, Table
 from defcvr.data.weights import sampling_noise, worth
-from defcvr.delays.deadline import Replay
+from defcvr.delays.deadline import EarlierCutoff
 from defcvr.estimators.additive.backfitting import Prior, score_and_information
 from defcvr.estimators.auto.level import with_mean
 from defcvr.serving.members import Additive, Fields
@@ -45,7 +45,7 @@ def replayed(data: Dataset) -> Dataset | None:
     recent = table.elapsed <= deadline + data.clock.resolution / 2
     if min(table.converted[recent].sum(), table.converted[~recent].sum()) < _LEAST_CONVERSIONS:
         return None
-    replay = Replay.of(table, data.curve, deadline)
+    replay = EarlierCutoff.of(table, data.curve, deadline)
     earlier = replace(
         table,
         converted=table.converted & ~replay.missed,
