@@ -142,9 +142,9 @@ class CVRModel:
         return self.model_
 
     def _score(self, rows: Any, **question: Any) -> dict[str, Floats]:
-        from defcvr.serving.predict import Question, score
+        from defcvr.serving.predict import PredictSettings, score
 
-        return score(self._fitted(), rows, Question(**question))
+        return score(self._fitted(), rows, PredictSettings(**question))
 
     def predict(self, rows: Any, horizon: Any = None) -> Floats:
         """Each row's chance of converting within the window, or within `horizon` such as `7d`."""

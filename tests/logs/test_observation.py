@@ -71,7 +71,7 @@ def test_counts_are_evidence_as_their_clicks_are():
     rows = to_the_day(World(daily=3000, window=4).frame(1))[["click_time", "conversion_time"]]
     counts = rows.groupby(list(rows), dropna=False).size().rename("n").reset_index()
     one, other = source(rows).open().snapshot, source(counts, weight="n").open().snapshot
-    assert other.silence.due == pytest.approx(one.silence.due, rel=0.1)
+    assert other.stall.due == pytest.approx(one.stall.due, rel=0.1)
     assert other.counts["clicks_not_followed"] == one.counts["clicks_not_followed"] > 2500
 
 

@@ -12,7 +12,7 @@ from defcvr.data.encoder import Attribute, Categorical, Encoder, Numeric
 from defcvr.serving import storage
 from defcvr.serving.members import Additive
 from defcvr.serving.networks import BackboneNetwork
-from defcvr.serving.predict import Question, score
+from defcvr.serving.predict import PredictSettings, score
 from defcvr.serving.predictor import Predictor
 from defcvr.stacking import Setup
 from user_samples import COLUMNS, arguments, exported, fitted
@@ -49,7 +49,7 @@ def test_onnx_runtime_matches_predict(backbone, tmp_path, capfd):
     main(["export", f"model={tmp_path / 'model'}", f"output={path}"])
     numbers = np.repeat([-5, 0.1, np.nextafter(0.1, 0), 2, 1e300, np.nan], len(TEXTS))
     texts = np.array(TEXTS * 6, object)
-    expected = score(model, {"cvr": texts, "add": numbers}, Question())["cvr"]
+    expected = score(model, {"cvr": texts, "add": numbers}, PredictSettings())["cvr"]
     assert expected.std() > 0.01
     session = runtime.InferenceSession(path)
     for rows in (1, 2, len(texts)):

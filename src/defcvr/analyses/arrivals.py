@@ -40,12 +40,13 @@ class Arrivals:
             snapshot.grid.wall(snapshot.observed),
             max(int(clicks.max()) + snapshot.window, conversions.max()) + 1,
         )
+        # What is due in each step of time is the clicks' convolution with the delay's chances.
         steps = -((first * DAY - end) // step)
         clicked = sums((clicks - first * DAY) // step, weight, steps)[:steps]
         chances = np.diff(curve.arrived(np.arange(steps + 1) * (step / DAY)))
         size = 1 << (2 * len(clicked)).bit_length()
         due = np.fft.irfft(np.fft.rfft(clicked, size) * np.fft.rfft(chances, size))[:steps]
-        due[-1] *= (end - first * DAY) / step - (steps - 1)
+        due[-1] *= (end - first * DAY) / step - (steps - 1)  # The last step is not over.
         expected = sums(np.arange(steps) * step // DAY, np.maximum(due, 0))
         expected *= weight[snapshot.converted].sum(dtype=float) / max(expected.sum(), 1e-9)
         days = np.clip(conversions // DAY - first, 0, len(expected) - 1)

@@ -112,12 +112,12 @@ def stray_times(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 def late_feed(snapshot: Snapshot) -> Iterator[Finding]:
-    if snapshot.silence and snapshot.silence.due > EVIDENCE:
+    if snapshot.stall and snapshot.stall.due > EVIDENCE:
         yield Finding(
             "tracking_gap",
             f"Conversions stop at {snapshot.grid.spell(snapshot.observed)}, "
             f"{in_words(snapshot.cutoff - snapshot.observed)} before the cut-off, though about "
-            f"{snapshot.silence.due:,.0f} more were due.",
+            f"{snapshot.stall.due:,.0f} more were due.",
             "Observation is taken to end there. Export the conversions again for fresher results.",
         )
 
@@ -209,7 +209,7 @@ def tracking_gaps(snapshot: Snapshot, arrivals: Arrivals) -> Iterator[Finding]:
 
     gaps = arrivals.gaps()
     worst = sorted(gaps, key=lambda gap: -arrivals.expected[gap].sum())[:_MOST_GAPS]
-    for gap in (gap for gap in gaps if gap in worst):
+    for gap in sorted(worst, key=lambda gap: gap.start):
         recorded = arrivals.recorded[gap]
         bounds = np.concatenate([[-1], np.flatnonzero(recorded), [len(gap)]])
         longest = int(np.diff(bounds).argmax())

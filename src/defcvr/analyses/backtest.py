@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from defcvr.analyses.replay import Round, replay
+from defcvr.analyses.replay import CutoffResult, replay
 from defcvr.analyses.result import AnalysisResult
 from defcvr.config import presets
 from defcvr.config.recipe import Config
@@ -216,7 +216,7 @@ def _with_baselines(configs: Sequence[Config]) -> dict[str, Config]:
     return named | {config["choices"]["method"]: config for config in configs}
 
 
-def _method_scores(name: str, chosen: str, rounds: Sequence[Round]) -> MethodScores:
+def _method_scores(name: str, chosen: str, rounds: Sequence[CutoffResult]) -> MethodScores:
     label = np.concatenate([each.label for each in rounds])
     weight = np.concatenate([each.weight for each in rounds])
     cvr = np.concatenate([each.cvr[name] for each in rounds])
@@ -248,7 +248,7 @@ def _method_scores(name: str, chosen: str, rounds: Sequence[Round]) -> MethodSco
     return MethodScores(len(rounds), loss, excess, calibration, points, beaten)
 
 
-def _segments(name: str, rounds: Sequence[Round]) -> pa.Table:
+def _segments(name: str, rounds: Sequence[CutoffResult]) -> pa.Table:
     rows = pa.concat_tables(
         pa.table(
             {

@@ -119,7 +119,9 @@ class Forecast(AnalysisResult):
             "forecast.csv has them all."
         )
         formats = dict.fromkeys(names[1:], ",.0f") | {"Expected": ",.1f"}
-        return ReportTable(names, rows, note=note * (len(self.table) > most), formats=formats)
+        return ReportTable(
+            names, rows, note=note if len(self.table) > most else "", formats=formats
+        )
 
 
 def forecast(source: Source, config: Config, by: str | None = None) -> Forecast:

@@ -16,7 +16,7 @@ from defcvr.system.progress import progress
 
 
 @dataclass(frozen=True)
-class Round:
+class CutoffResult:
     """One cut-off's test rows, and what each method that applies there made of them.
 
     Attributes:
@@ -36,7 +36,7 @@ class Round:
 
 def replay(
     log: ClickLog, configs: Mapping[str, Config], cutoffs: Cutoffs, by: str | None
-) -> tuple[list[Round], list[str]]:
+) -> tuple[list[CutoffResult], list[str]]:
     """The rounds, and sentences on them. A cut-off where the first method fails is left out."""
     days, test_days = backtest_cutoffs(log, cutoffs)
     span, rounds, skipped = log.span(), [], []
@@ -57,7 +57,9 @@ def replay(
     return rounds, [plan, *skipped]
 
 
-def _round(log: ClickLog, cutoff: str, configs: Mapping[str, Config], by: str | None) -> Round:
+def _round(
+    log: ClickLog, cutoff: str, configs: Mapping[str, Config], by: str | None
+) -> CutoffResult:
     snapshot = log.snapshot
     if not len(snapshot.test):
         raise NotApplicableError("No click with a final label follows it.")
@@ -65,7 +67,9 @@ def _round(log: ClickLog, cutoff: str, configs: Mapping[str, Config], by: str | 
         raise NotApplicableError("No conversion was seen before it.")
     groups, weight = log.groups(by), snapshot.column(log.events.roles.weight, snapshot.test)
     weight = np.ones(len(snapshot.test)) if weight is None else weight.astype(np.float64)
-    result = Round(cutoff, snapshot.labels(snapshot.test), weight, groups.test, groups.labels)
+    result = CutoffResult(
+        cutoff, snapshot.labels(snapshot.test), weight, groups.test, groups.labels
+    )
     for name, config in configs.items():
         try:
             scored = fit_one(log.source, config, log)

@@ -113,9 +113,11 @@ def _model_and_output(config: CommandConfig) -> tuple["Predictor", Path]:
 
 
 def predict(config: CommandConfig) -> None:
-    from defcvr.serving.predict import Question, write_scores
+    from defcvr.serving.predict import PredictSettings, write_scores
 
-    question = Question(**{field.name: config.values[field.name] for field in fields(Question)})
+    question = PredictSettings(
+        **{field.name: config.values[field.name] for field in fields(PredictSettings)}
+    )
     model, output = _model_and_output(config)
     tally = write_scores(model, config.path("input"), output, question)
     _say(*tally.sentences(), f"Written to {output}")

@@ -20,6 +20,7 @@ from defcvr.cohorts.priors import Effect
 from defcvr.data.table import Floats, sums
 
 _DETAIL, _SPEED_DETAIL, _DELAY_BINS = 80, 10, 10
+"""The latest periods that have a rate, or a speed, each to themselves; and the bins of delays."""
 _CALENDAR_MEMORY = 4
 """What the calendar has done for this many horizons (two windows) joins the rate."""
 LONGEST_SHOCK = 16

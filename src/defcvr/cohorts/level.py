@@ -9,6 +9,7 @@ from defcvr.cohorts.clicks import log_odds
 from defcvr.data.table import Codes, Floats
 
 _HIGHEST = 0.97
+"""No factor lifts the mean rate beyond this, where its logit would run away."""
 
 
 def logit_shift(factor: Floats, rate: Floats, weight: Floats | None = None) -> Floats:

@@ -48,15 +48,17 @@ class CohortModel:
         while waiting and len(self.segments) < _MOST_FIELDS:
             screening = Screening(self.common)
             evidence = {at: screening.evidence(clicks.codes[:, at]) for at in waiting}
-            waiting = [at for at in waiting if max(evidence[at][: 1 + speeds]) > least]
+            changed = {at for at in waiting if evidence[at].steps > least}
+            misjudged = {at for at in waiting if speeds and evidence[at].speeds > least}
+            waiting = sorted(changed | misjudged, key=waiting.index)
             if waiting:
                 # A change in the rate matters more than a speed that was a little off.
-                best = max(waiting, key=lambda at: (evidence[at][0] > least, max(evidence[at])))
+                best = max(waiting, key=lambda at: (at in changed, max(evidence[at])))
                 waiting.remove(best)
-                self._fit_field(best, True, evidence[best][0] > least)
+                self._fit_field(best, modelled=True, apart=best in changed)
         if always is not None and always not in self.segments:
-            steps, _ = Screening(self.common).evidence(clicks.codes[:, always])
-            self._fit_field(always, always in fields, steps > _LEAST_EVIDENCE)
+            steps = Screening(self.common).evidence(clicks.codes[:, always]).steps
+            self._fit_field(always, modelled=always in fields, apart=steps > _LEAST_EVIDENCE)
 
     def _fit_field(self, at: int, modelled: bool, apart: bool) -> None:
         clicks = self.common.triangle.clicks

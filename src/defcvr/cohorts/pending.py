@@ -70,7 +70,9 @@ class Pending:
         total = np.maximum(total, 1e-300)
         # A sum of unequal chances varies about as much as this many equal ones.
         trials = np.ceil(total / np.clip(square / total, 1e-6, 1))
-        noise = own / total * apart + (self._dispersion - 1) / np.maximum(total, 1e-3)
+        noise = (self._dispersion - 1) / np.maximum(total, 1e-3)
+        if apart:
+            noise += own / total
         order = np.argsort(group, kind="stable")
         ordered = group[order]
         size = max(_CHUNK // max(DRAWS, len(self._factors)), 1)
@@ -94,10 +96,8 @@ class Pending:
             bounds.append(np.quantile(draws + jitter, tails, 1))
             total += draws.sum(0)
         both = np.column_stack([*bounds, np.quantile(total + jitter, tails)])
-        mean, most = (
-            np.append(each := sums(group, self._weight * part, groups), each.sum())
-            for part in (self.chance, self.chance > 0)
-        )
+        by_group = (sums(group, self._weight * x, groups) for x in (self.chance, self.chance > 0))
+        mean, most = (np.append(each, each.sum()) for each in by_group)
         both = np.stack(
             [np.clip(np.ceil(both[0]), 0, mean), np.clip(np.floor(both[1]), mean, most)]
         )

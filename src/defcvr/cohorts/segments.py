@@ -5,6 +5,7 @@ are shared among the segments, so a small one borrows from the rest.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from defcvr.cohorts.priors import Effect, Events
 from defcvr.data.table import Floats, Index, sums
 
 _DETAIL, _SPEED_DETAIL, _DELAY_BINS = 18, 3, 4
+"""As in `common`, but coarser: a segment has fewer conversions to go by."""
 _MOST_SEGMENTS, _LEAST_DUE = 60, 15
 """Only the values with the most conversions due, and at least 15, are segments of their own."""
 _CHANGES = "step", "burst", "spell", "pace", "rush", "shape", "wave"
@@ -43,6 +45,13 @@ def _segment_of(value: Index, values: Index) -> Index:
     return segment[value]
 
 
+class Evidence(NamedTuple):
+    """The log Bayes factors that some segments have steps, or speeds, of their own."""
+
+    steps: float
+    speeds: float
+
+
 class Screening:
     """A quick test of whether a field's values have changed, to spare most fields a fit."""
 
@@ -64,12 +73,12 @@ class Screening:
         early = -then / np.maximum(now, 1e-12)
         self.early = early - np.average(early, weights=clicks.weight[rows])
 
-    def evidence(self, value: Index) -> tuple[float, float]:
-        """The log Bayes factors for steps, and for speeds, of the segments' own, by score tests."""
+    def evidence(self, value: Index) -> Evidence:
+        """By score tests."""
         clicks, bins = self.clicks, len(self.bins)
         values = _largest(clicks, value)
         if not len(values) or (value == value[0]).all():
-            return -np.inf, -np.inf
+            return Evidence(-np.inf, -np.inf)
         segment, count = _segment_of(value, values), len(values) + 1
         seen, due = (
             sums(segment * bins + self.bin, part, count * bins).reshape(count, bins)[:-1]
@@ -91,7 +100,7 @@ class Screening:
         )
         speeds = priors.log_bayes_factor(score, information, _SPEED_SIZE)
         odds = _STEP_RATE * np.minimum(self.bins.widths, 100)
-        return _among(steps, odds), _among(speeds[:, None], np.array([_SPEED_ODDS]))
+        return Evidence(_among(steps, odds), _among(speeds[:, None], np.array([_SPEED_ODDS])))
 
 
 def _among(evidence: Floats, odds: Floats) -> float:
@@ -142,7 +151,7 @@ class SegmentFit:
             "calendar": calendar.of(triangle.cohort - triangle.delay),
             "delay": delay.of(triangle.delay),
         }
-        factor = common.entry_factor(*_CHANGES * apart)
+        factor = common.entry_factor(*_CHANGES) if apart else common.entry_factor()
         counts = Counts.of(triangle, axes, segment, factor)
         trust = 1 / (1 + (common.shock_profile(calendar) / _SLIGHT_SHOCK) ** 2)
         spreads, self._centre = (0.0, 0.0), np.zeros((len(counts.expected), 1))
@@ -154,7 +163,7 @@ class SegmentFit:
         self.counts = counts
         whole = np.array([0]), np.array([len(speed)]), np.array([_SPEED_ODDS])
         effects = [
-            Effect("base", "click", priors.constant(click), 0.2 * (not modelled), spreads[0]),
+            Effect("base", "click", priors.constant(click), 0.0 if modelled else 0.2, spreads[0]),
             earlier_effect(triangle, click),
             Effect("season", "click", priors.reverting(click, 40), 0.05),
             Effect("noise", "click", priors.independent(click), 0.05),

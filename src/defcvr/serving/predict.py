@@ -22,7 +22,7 @@ from defcvr.serving.predictor import Predictor
 
 
 @dataclass
-class Question(Settings):
+class PredictSettings(Settings):
     """What is asked about each row besides `cvr`; docs/predict.md describes these settings.
 
     Attributes:
@@ -60,7 +60,7 @@ class Question(Settings):
 
 
 @dataclass
-class Tally:
+class ScoringSummary:
     """What was scored.
 
     Attributes:
@@ -87,17 +87,17 @@ class Tally:
 
 
 def _scored(
-    model: Predictor, source: Any, question: Question, tally: Tally
+    model: Predictor, source: Any, settings: PredictSettings, summary: ScoringSummary
 ) -> Iterator[tuple[pa.RecordBatch, dict[str, Floats]]]:
     clock = model.curve.clock
-    reach = question.reach(clock)
+    reach = settings.reach(clock)
     for batch in streams.read(
         source,
         model.encoder,
-        model.about.get("reading", {}) | question.dataset,
-        number=question.elapsed,
-        time=question.click_time,
-        as_of=question.as_of,
+        model.about.get("reading", {}) | settings.dataset,
+        number=settings.elapsed,
+        time=settings.click_time,
+        as_of=settings.as_of,
         resolution=clock.resolution,
     ):
         codes = batch.codes
@@ -108,29 +108,31 @@ def _scored(
             elapsed = np.nan_to_num(batch.elapsed)
             pending = model.pending(codes, elapsed, model.cvr(codes, elapsed))
             scores["cvr_pending"] = np.where(np.isnan(batch.elapsed), np.nan, pending)
-        tally.rows, tally.blank_rows = tally.rows + len(codes), batch.blank_rows
+        summary.rows, summary.blank_rows = summary.rows + len(codes), batch.blank_rows
         for column, values in zip(model.encoder.inputs, codes.T, strict=False):
-            tally.unseen[column.name] += int(np.count_nonzero(values == UNSEEN))
+            summary.unseen[column.name] += int(np.count_nonzero(values == UNSEEN))
         yield batch.rows, scores
 
 
-def score(model: Predictor, source: Any, question: Question) -> dict[str, Floats]:
+def score(model: Predictor, source: Any, settings: PredictSettings) -> dict[str, Floats]:
     """`cvr` and the other answers for each row of a frame, file, folder or glob."""
-    parts = [scores for _, scores in _scored(model, source, question, Tally())]
+    parts = [scores for _, scores in _scored(model, source, settings, ScoringSummary())]
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def write_scores(model: Predictor, source: str | Path, output: Path, question: Question) -> Tally:
+def write_scores(
+    model: Predictor, source: str | Path, output: Path, settings: PredictSettings
+) -> ScoringSummary:
     """Writes the rows of `source` beside their scores, while the next ones are being scored."""
-    tally, written = Tally(), None
+    summary, written = ScoringSummary(), None
     with writing(output, [source]) as write, ThreadPoolExecutor(1) as pool:
-        for rows, scores in _scored(model, source, question, tally):
+        for rows, scores in _scored(model, source, settings, summary):
             if written:
                 written.result()
             written = pool.submit(write, _beside(rows, scores))
         if written:
             written.result()
-    return tally
+    return summary
 
 
 def _beside(rows: pa.RecordBatch, scores: Mapping[str, Floats]) -> pa.RecordBatch:

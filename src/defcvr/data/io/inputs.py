@@ -59,13 +59,6 @@ class Input(ABC):
         `advance` is told the share of the input that each step has read.
         """
 
-    def expect_repeats(self, names: Sequence[str]) -> None:  # noqa: B027
-        """Allows `batches` to give these columns dictionary-encoded, where that is faster."""
-
-    def as_stored(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """A batch of all the columns, in the types that they have without `expect_repeats`."""
-        return rows
-
     def has(self, name: str) -> bool:
         return _fold(name) in map(_fold, self.names)
 
@@ -151,27 +144,13 @@ class _File(Input):
 class _ParquetFile(_File):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._coded: list[str] = []
         with self._reading(), self._open() as file:
-            self._schema, self.names = file.schema_arrow, file.schema_arrow.names
-
-    def expect_repeats(self, names: Sequence[str]) -> None:
-        texts = pa.string(), pa.large_string()
-        self._coded = [n for n in map(self.find, names) if self._schema.field(n).type in texts]
-
-    def as_stored(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        for name in self._coded:
-            field, at = self._schema.field(name), self.names.index(name)
-            values = rows[name].dictionary.cast(field.type)
-            rows = rows.set_column(at, field, values.take(rows[name].indices))
-        return rows
+            self.names = file.schema_arrow.names
 
     def _open(self) -> Any:
         import pyarrow.parquet as pq
 
-        return pq.ParquetFile(
-            self.path, pre_buffer=False, buffer_size=2**20, read_dictionary=self._coded
-        )
+        return pq.ParquetFile(self.path, pre_buffer=False, buffer_size=2**20)
 
     def batches(self, names: Sequence[str] | None, advance: Advance) -> Iterator[pa.RecordBatch]:
         with self._reading(), self._open() as file:
@@ -205,10 +184,10 @@ class _TextFile(_File):
         def fit(split: tuple[int, str, list[str]]) -> tuple[int, int]:
             return len(folded.intersection(map(_fold, split[2]))), len(split[2])
 
-        best = max(splits, key=fit)
-        if options.header and not fit(best)[0]:
-            best, self._quote = (0, "\t", list(options.header)), ""
-        self._skip, self.delimiter, self.names = best
+        self._skip, self.delimiter, self.names = max(splits, key=fit)
+        if options.header and not any(map(self.has, wanted)):
+            self._skip, self.delimiter, self._quote = 0, "\t", ""
+            self.names = list(options.header)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[Any, Any]]:

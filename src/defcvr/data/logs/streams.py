@@ -19,9 +19,6 @@ from defcvr.errors import DefcvrError
 
 __all__ = ["read", "writing"]
 
-_FEW_VALUES = 20_000
-"""A column with no more values is read faster as a dictionary."""
-
 
 @dataclass(frozen=True)
 class EncodedRows:
@@ -64,19 +61,13 @@ def read(
     conventions = settings.pop("conventions", None)
     options = ParseOptions(**settings)
     reader = Reader(options, None if conventions is None else Conventions(**conventions))
-    texts = [field for field in encoder.inputs if isinstance(field, Categorical)]
+    texts = [field.name for field in encoder.inputs if isinstance(field, Categorical)]
     numbers = [f.name for f in encoder.inputs if isinstance(f, Numeric) and f != CONSTANT]
-    wanted = Columns(
-        [field.name for field in texts],
-        [*numbers, number] if number else numbers,
-        [time] if time else [],
-    )
+    wanted = Columns(texts, [*numbers, number] if number else numbers, [time] if time else [])
     is_file = isinstance(source, str | Path)
     inputs: list[Input] = (
         open_files(source, wanted.names, options) if is_file else [FrameInput(source, "The table")]
     )
-    for each in inputs:
-        each.expect_repeats([field.name for field in texts if field.size <= _FEW_VALUES])
 
     def days_since(click: np.ndarray) -> Floats:
         if options.time_unit is None and str(as_of)[-1:].isalpha() and "-" not in str(as_of):
@@ -86,11 +77,9 @@ def read(
         return np.where(click == NEVER, np.nan, grid.between(grid.times(click), now) / DAY)
 
     def convert(chunk: Chunk) -> EncodedRows:
-        columns = {field.name: chunk.text(field.name) for field in texts}
+        columns = {name: chunk.text(name) for name in texts}
         columns |= {name: chunk.number(name) for name in numbers}
-        features = (
-            pa.record_batch(columns) if columns else chunk.rows
-        )  # Then only its length counts.
+        features = pa.record_batch(columns) if columns else chunk.rows.select([])
         elapsed = None
         if time:
             elapsed = days_since(chunk.time(time))
@@ -98,7 +87,6 @@ def read(
         elif number:
             elapsed = np.asarray(chunk.number(number))
             chunk.require(number, ~(elapsed < 0), "is below 0, which no elapsed time can be.")
-        rows = chunk.input.as_stored(chunk.rows)
-        return EncodedRows(rows, encoder.encode(features), elapsed, reader.blank_rows)
+        return EncodedRows(chunk.rows, encoder.encode(features), elapsed, reader.blank_rows)
 
     return reader.read(inputs, wanted, convert, "Scoring", whole_rows=is_file)

@@ -64,12 +64,12 @@ def _describe_lag(snapshot: Snapshot) -> str:
     when = f"{grid.spell(snapshot.observed)}, {lag} before the cut-off"
     later = snapshot.counts["clicks_not_followed"]
     effect = f" Not trained on, but forecast: {counted(later, 'later click')}." if later else ""
-    if snapshot.silence is None:
+    if snapshot.stall is None:
         return f"Conversions were observed until {when}.{effect}"
     next_second = (grid.wall(snapshot.cutoff) + SECOND - 1) // SECOND * SECOND
     return (
         f"Assumed that conversions were observed only until {when}: they stop there, though "
-        f"about {snapshot.silence.due:,.0f} more were due.{effect} If they really stopped, set "
+        f"about {snapshot.stall.due:,.0f} more were due.{effect} If they really stopped, set "
         f"dataset.observed_until={grid.axis.setting(next_second)}."
     )
 

@@ -17,6 +17,7 @@ then costs a few conversions, whereas a missed stop lowers every bid."""
 _FAR = 730
 """Days past all clicks, beyond which any number of times are placeholders or slips."""
 _STRAY_CLICKS, _STRAY_SHARE, _MISSED = 5, 0.005, 30
+"""At most so many clicks, or this share, are stray after days that should have held 30."""
 _STRAGGLERS = 5, 50
 """As large a share of the conversions may trickle in after a stop, within these bounds."""
 _LATEST = 8
@@ -24,6 +25,7 @@ _LATEST = 8
 _PRECEDENTS = 8
 """The weeks that say what is usual."""
 _SAMPLE = 20_000
+"""Rows enough to tell what was due."""
 
 
 def latest_time(click: Micros, conversion: Micros, window: int) -> int:
@@ -54,16 +56,16 @@ def latest_time(click: Micros, conversion: Micros, window: int) -> int:
 
 
 @dataclass(frozen=True)
-class Silence:
+class StalledFeed:
     """From `start` on, hardly any conversion was recorded, though `due` should have been."""
 
     start: int
     due: float
 
 
-def final_silence(
+def stalled_feed(
     click: Micros, conversion: Micros, weight: Floats | None, end: int, tick: int, clock: Clock
-) -> Silence | None:
+) -> StalledFeed | None:
     """The stretch before `end` in which the conversions' feed had stopped, if there is one.
 
     With `n` conversions recorded in it, the log-likelihood ratio of a stop is
@@ -99,7 +101,7 @@ def final_silence(
         due = feed.due(start)
         trickle = feed.recorded(start, end) <= feed.unit + 2 * OUTAGE_LEVEL * due
         if trickle and evidence(start, due) > _EVIDENCE * feed.unit:
-            return Silence(start, due)
+            return StalledFeed(start, due)
     return None
 
 

@@ -11,7 +11,7 @@ from defcvr.data.io.cells import as_text
 from defcvr.data.pipeline import relational
 from defcvr.data.pipeline.events import Events
 from defcvr.data.pipeline.faults import Fault, faulty_cells, refuse_weightless
-from defcvr.data.pipeline.observation import Silence, final_silence, latest_time
+from defcvr.data.pipeline.observation import StalledFeed, latest_time, stalled_feed
 from defcvr.data.pipeline.relational import collect, local
 from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table
 from defcvr.data.times import DAY, NEVER, TICKS, Micros, TimeGrid, in_words
@@ -49,7 +49,7 @@ class Snapshot:
         grid: What the times below are on. It fits the coarser of the clicks and the conversions.
         cutoff: Clicks from then on are not known.
         observed: Conversions from then on are not known. It is before the cut-off if their feed
-            is behind; then `silence` has the evidence, unless the user said so.
+            is behind; then `stall` has the evidence, unless the user said so.
         end: When observation ended, cut-off or not.
         latest: Just after the log's latest time that is not stray.
         strays: The times that lie far beyond the end, and are set aside.
@@ -103,21 +103,21 @@ class Snapshot:
     def _set_ends(self, usable: Flags, clicked: Flags, conversion: Micros) -> None:
         settings, click, tick = self.settings, self._click, self.grid.tick
 
-        def silence_before(end: int) -> Silence | None:
+        def stall_before(end: int) -> StalledFeed | None:
             rows = usable & clicked & (click < end)
             weight = self.column(self.events.roles.weight, rows)
-            return final_silence(click[rows], conversion[rows], weight, end, tick, self.clock)
+            return stalled_feed(click[rows], conversion[rows], weight, end, tick, self.clock)
 
         times = click[usable], conversion[usable]
         latest = latest_time(*times, self.window) if usable.any() else 0
         self.latest = latest // tick * tick + tick
         self.cutoff = self.latest if settings.as_of is None else self.grid.floor(settings.as_of)
-        self.silence = None
+        self.stall = None
         if settings.observed_until is None:
-            self.silence = silence_before(self.cutoff)
-            self.end = self.observed = self.silence.start if self.silence else self.cutoff
+            self.stall = stall_before(self.cutoff)
+            self.end = self.observed = self.stall.start if self.stall else self.cutoff
             if self.latest > self.cutoff:
-                later = silence_before(self.latest)
+                later = stall_before(self.latest)
                 self.end = max(later.start if later else self.latest, self.observed)
         else:
             self.end = self.grid.floor(settings.observed_until)

@@ -8,6 +8,7 @@ from defcvr.data.table import Index, Table
 from defcvr.data.weights import sampling_noise
 
 _MOST_ROWS = 200_000
+"""More validation rows would slow every epoch, and hardly sharpen its score."""
 
 
 def split(clicks: Table, rows: Index, share: float, seed: int) -> tuple[Table, Table]:
