@@ -13,7 +13,7 @@ from defcvr.data.io.reader import Reader
 from defcvr.data.pipeline import relational
 from defcvr.data.ratings import SyntheticSource
 from defcvr.data.times import DAY
-from defcvr.experiments.design import Design, Plan
+from defcvr.experiments.design import StudyConfig, StudyPlan
 from defcvr.experiments.inputs import opened
 from logs.log_samples import COLUMNS, assert_same, framed, simulated, written
 
@@ -126,8 +126,8 @@ def test_an_analysis_reads_its_log_once(readings, task):
 def test_the_days_and_conditions_of_a_study_share_one_reading(tmp_path, readings):
     source = written(tmp_path, simulated().to_csv(), cache=False)
     conditions = {"dataset.window": ["3d", "5d"]}
-    design = Design(methods=["logreg"], references=False, days=2, conditions=conditions)
-    searches = Plan(design, source, {}, tmp_path).searches()
-    cutoffs = [opened(each.experiment.source).load(0).provenance["cutoff"] for each in searches]
+    design = StudyConfig(methods=["logreg"], references=False, days=2, conditions=conditions)
+    jobs = StudyPlan(design, source, {}, tmp_path).jobs()
+    cutoffs = [opened(each.experiment.source).load(0).provenance["cutoff"] for each in jobs]
     assert len(set(cutoffs)) == 4
     assert readings == ["Reading the log"]
