@@ -196,3 +196,10 @@ def test_in_python_text_names_an_option_and_other_values_are_the_sources():
         fitted(log, selection=-1)
     with pytest.raises(defcvr.DefcvrError, match="give the name of an option"):
         fitted(log, backbone=3)
+
+
+def test_a_studys_scheduler_follows_each_methods_epochs_unless_it_has_its_own():
+    line = ["study.methods=[deep,mf,flat]", "study.variants.flat={method:mf,scheduler:none}"]
+    run(*STUDY, *line, "grid=none", "scheduler=cosine", "trainer.max_epochs=3", *LINE)
+    lengths = {r.method: r.settings.get("scheduler.T_max") for r in read_records(Path("out"))}
+    assert lengths == {"deep": 2, "mf": 3, "flat": None}

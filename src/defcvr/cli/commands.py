@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hydra.types import RunMode
 
@@ -23,11 +22,10 @@ from defcvr.experiments.inputs import inputs_of
 from defcvr.reports import tracking
 from defcvr.reports.escape import one_line
 from defcvr.reports.tables import ReportTable
+from defcvr.serving import storage
+from defcvr.serving.predictor import Predictor
 from defcvr.system.files import link_target, write_texts
 from defcvr.system.folders import OutputFolder
-
-if TYPE_CHECKING:
-    from defcvr.serving.predictor import Predictor
 
 _SHOWN = (
     "test/",
@@ -39,6 +37,7 @@ _SHOWN = (
     "train/epochs",
     "time/",
 )
+"""How the names of the metrics that `train` prints begin."""
 
 
 def _say(*lines: str) -> None:
@@ -86,6 +85,7 @@ def compare(config: CommandConfig) -> None:
         tracking.check(wandb)
     study = StudyConfig.of(values["study"])
     shared = {group: values[group] for group in (*presets.GROUPS, "metrics") if group in values}
+    shared["scheduler"] = config.unresolved("scheduler")  # It follows each method's own epochs.
     plan = StudyPlan(
         study, config.source(), values["grid"], config.folder, shared, config.config_folders
     )
@@ -103,10 +103,8 @@ def report(config: CommandConfig) -> None:
     print(f"{result.text}\nWritten to {result.page}")
 
 
-def _model_and_output(config: CommandConfig) -> tuple["Predictor", Path]:
+def _model_and_output(config: CommandConfig) -> tuple[Predictor, Path]:
     folder, output = config.path("model"), config.path("output")
-    from defcvr.serving import storage
-
     if storage.is_stored_in(parent := link_target(output).parent):
         raise DefcvrError(f"{parent} holds a model and nothing else. Choose another output.")
     return storage.load(folder), output
@@ -124,16 +122,13 @@ def predict(config: CommandConfig) -> None:
 
 
 def _answer(
-    kind: type[AnalysisResult],
-    config: CommandConfig,
-    source: Source,
-    analyse: Callable[[], AnalysisResult],
+    kind: type[AnalysisResult], config: CommandConfig, analyse: Callable[[Source], AnalysisResult]
 ) -> None:
     """Runs an analysis with its folder locked, and saves the result and `.hydra/` together."""
-    files = config.hydra_files()
+    source, files = config.source(), config.hydra_files()
     names = (PAGE, *kind.files, *files)
     with OutputFolder(config.folder, kind.command, names, inputs_of(source)) as output:
-        result = analyse()
+        result = analyse(source)
         with output.replacing() as staged:
             report = output.path / result.write(staged).name
             write_texts(staged, files)
@@ -143,19 +138,16 @@ def _answer(
 def audit(config: CommandConfig) -> None:
     from defcvr.analyses.audit import Audit, audit
 
-    source = config.source()
-
-    def analyse() -> Audit:
+    def analyse(source: Source) -> Audit:
         with ThreadPoolExecutor(1) as pool:  # Arrow reads the log while Python imports matplotlib.
             pool.submit(import_module, "defcvr.analyses.audit_plots")
             return audit(source)
 
-    _answer(Audit, config, source, analyse)
+    _answer(Audit, config, analyse)
 
 
 def backtest(config: CommandConfig) -> None:
-    values = config.values
-    source, methods = config.source(), [values]
+    values, methods = config.values, [config.values]
     if names := values["methods"]:
         keys = (o.lstrip("+~").partition("=")[0] for o in config.hydra.overrides.task)
         if clash := [key for key in keys if key.partition(".")[0] in ("method", *PARTS)]:
@@ -165,14 +157,14 @@ def backtest(config: CommandConfig) -> None:
     from defcvr.analyses.backtest import Backtest, backtest
 
     cutoffs, by = values["cutoffs"], values["by"] or None
-    _answer(Backtest, config, source, lambda: backtest(source, methods, cutoffs, by))
+    _answer(Backtest, config, lambda source: backtest(source, methods, cutoffs, by))
 
 
 def forecast(config: CommandConfig) -> None:
-    values, source = config.values, config.source()
     from defcvr.analyses.forecast import Forecast, forecast
 
-    _answer(Forecast, config, source, lambda: forecast(source, values, values["by"] or None))
+    values = config.values
+    _answer(Forecast, config, lambda source: forecast(source, values, values["by"] or None))
 
 
 def export(config: CommandConfig) -> None:

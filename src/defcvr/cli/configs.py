@@ -52,6 +52,9 @@ class CommandConfig:
                 value = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
             self.values[key] = value
 
+    def unresolved(self, group: str) -> Any:
+        return OmegaConf.to_container(self._config[group])
+
     def overridden(self, override: str) -> "CommandConfig":
         """The config of the same command line with one more override."""
         line = [*self.hydra.overrides.hydra, *self.hydra.overrides.task, override]

@@ -5,9 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import islice, product
+from itertools import chain, islice, product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -29,6 +29,7 @@ from defcvr.reports.records import read_records
 from defcvr.reports.summary import summarise_sweep
 
 _MOST_JOBS = 100_000
+_NUMBER = "${hydra.job.num}"
 
 
 @dataclass(frozen=True)
@@ -80,10 +81,8 @@ class Multirun:
 
     def launch(self, lines: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
         """Trains the jobs that are not finished. Hydra's callbacks hear of those only."""
-        jobs, configs = [], {}
-        for job, config in self._jobs(lines, first):
-            jobs.append(job)
-            configs[job.folder] = config
+        prepared = list(self._jobs(lines, first))
+        jobs = [job for job, _ in prepared]
         for logger in {repr(job.logger): job.logger for job in jobs}.values():
             if isinstance(logger, tracking.WandbSettings):
                 tracking.check(logger)
@@ -92,16 +91,18 @@ class Multirun:
         resumed = f"{done} already done, the rest in " if done else ""
         print(f"{len(jobs)} jobs: {resumed}{len(fits)} fit(s).", flush=True)
 
-        callbacks, heard = self.context.callbacks, bool(self.config.hydra.callbacks)
-        for job in (job for fit in fits for job in fit if heard):
-            job.folder.mkdir(parents=True, exist_ok=True)
-            callbacks.on_job_start(config=configs[job.folder], task_function=self.task)
-        for job in (job for fit in self._train(fits, lines[0]) for job in fit if heard):
-            config = configs[job.folder]
-            result = _result(job, config.hydra.overrides.task)
-            result.cfg = OmegaConf.masked_copy(config, [*job.config])
-            result.hydra_cfg = OmegaConf.masked_copy(config, "hydra")
-            callbacks.on_job_end(config=config, job_return=result)
+        # The config of each job that has a listener.
+        configs = {job.folder: config for job, config in prepared if config.hydra.callbacks}
+        for job in chain.from_iterable(fits):
+            if config := configs.get(job.folder):
+                job.folder.mkdir(parents=True, exist_ok=True)
+                self.context.callbacks.on_job_start(config=config, task_function=self.task)
+        for job in chain.from_iterable(self._train(fits, lines[0])):
+            if config := configs.get(job.folder):
+                result = _result(job, config.hydra.overrides.task)
+                result.cfg = OmegaConf.masked_copy(config, list(job.config))
+                result.hydra_cfg = OmegaConf.masked_copy(config, "hydra")
+                self.context.callbacks.on_job_end(config=config, job_return=result)
         return [_result(job, line) for job, line in zip(jobs, lines, strict=True)]
 
     def _jobs(self, lines: Sequence[Sequence[str]], first: int) -> Iterator[tuple[Job, DictConfig]]:
@@ -110,7 +111,7 @@ class Multirun:
         Jobs then share a config. Callbacks and a custom subdir need each job's own.
         """
         hydra, root, parser = self.config.hydra, self.folder, OverridesParser.create()
-        is_numbered = "'subdir': '${hydra.job.num}'" in repr(hydra.sweep)
+        is_numbered = cast(dict, OmegaConf.to_container(hydra.sweep))["subdir"] == _NUMBER
         patchable = TRIAL_KEYS if is_numbered and not hydra.callbacks else ()
         subdir = output_subdir(hydra)
 
@@ -149,7 +150,7 @@ class Multirun:
             launcher = Plugins.instance().instantiate_launcher(
                 quiet, partial(_run_numbered, fits), outer
             )
-            hidden = [*line, "hydra.sweep.subdir='.stacks/${hydra.job.num}'"]
+            hidden = [*line, f"hydra.sweep.subdir='.stacks/{_NUMBER}'"]
             _raising(launcher.launch([hidden] * len(fits), 0))
             yield from fits
 

@@ -4,10 +4,12 @@ Hydra composes them, as it does for a command. It is imported at the first use.
 """
 
 import copy
+import json
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, fields
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +80,8 @@ def unresolved(
     """The first half of `compose`, for a caller that has more settings to change.
 
     Args:
-        shared: The settings of some groups, which the preset's own settings then override.
+        shared: The settings of some groups, which the preset's own settings then override. They
+            do not apply to a group whose option is overridden, or whose class the preset names.
     """
     settings = dotted(overrides)
     choices = {key: settings.pop(key) for key in [*settings] if key in GROUPS or "/" in key}
@@ -86,10 +89,12 @@ def unresolved(
         names = option if isinstance(option, list) else [option]
         if not all(isinstance(name, str) for name in names):
             raise DefcvrError(f"{group}={option} is not valid: give the name of an option.")
-    config = _preset({"method": method, **choices}, folders)
+    chosen = json.dumps({"method": method, **choices})
+    config = _preset(chosen, folders) if folders else copy.deepcopy(_built_in_preset(chosen))
     for group, values in shared.items():
         own = config.get(group) or {}
-        config[group] = own if "_target_" in own else updated(values, dotted(own))
+        if group not in choices and "_target_" not in own:
+            config[group] = updated(values, dotted(own))
     known = {*METHOD_KEYS, *config} - {"choices", "metrics"}
     for key in settings:
         if (first := key.partition(".")[0]) not in known:
@@ -97,22 +102,21 @@ def unresolved(
     return updated(config, settings)
 
 
-_built_in: dict[str, dict[str, Any]] = {}
-"""Composing takes 50 ms. Only built-in presets are kept: a user may be editing their own."""
+@cache
+def _built_in_preset(choices: str) -> dict[str, Any]:
+    """Composing takes 50 ms. A user's presets are not kept, since they may be edited meanwhile."""
+    return _preset(choices, ())
 
 
-def _preset(choices: dict[str, Any], folders: Sequence[Path]) -> dict[str, Any]:
+def _preset(choices: str, folders: Sequence[Path]) -> dict[str, Any]:
+    """The composed files, for each group's option in JSON."""
     from defcvr.config import composition
 
-    if not folders and repr(choices) in _built_in:
-        return copy.deepcopy(_built_in[repr(choices)])
     # The caller brings the data and does the logging, whatever the preset says of them.
     callers = {"dataset": None, "logger": None}
-    config = composition.compose("preset", choices | callers, [CONF, *folders])
+    config = composition.compose("preset", json.loads(choices) | callers, [CONF, *folders])
     config = {key: value for key, value in config.items() if key not in callers}
     refuse_unknown(config, config["choices"])
-    if not folders:
-        _built_in[repr(choices)] = copy.deepcopy(config)
     return config
 
 
@@ -120,9 +124,11 @@ def resolved(config: dict[str, Any], source: Settings | None = None) -> dict[str
     """The second half of `compose`, which fills in the interpolations."""
     from defcvr.config import composition
 
-    if "${" not in repr(config):  # OmegaConf takes milliseconds, and a study has many trials.
+    text = repr(config)
+    if "${" not in text:  # OmegaConf takes milliseconds, and a study has many trials.
         return config
-    return composition.resolve(config, {"dataset": asdict(source)} if source else {})
+    context = {"dataset": asdict(source)} if source and "dataset" in text else {}
+    return composition.resolve(config, context)
 
 
 def refuse_unknown(config: Mapping[str, Any], groups: Collection[str]) -> None:

@@ -69,7 +69,7 @@ def updated(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, 
     for key, value in changes.items():
         name, _, rest = key.partition(".")
         if rest and not isinstance(result.get(name) or {}, Mapping):
-            raise DefcvrError(f"There is no setting '{key}': {name} is a single value.")
+            raise DefcvrError(f"There is no setting '{key}'. Set {name} as a whole.")
         result[name] = updated(result.get(name) or {}, {rest: value}) if rest else value
     return result
 

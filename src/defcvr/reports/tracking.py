@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from defcvr.config.settings import Settings, one_of
+from defcvr.config.settings import Settings, dotted, one_of
 from defcvr.errors import DefcvrError
 from defcvr.reports.records import Record
 
@@ -182,16 +182,9 @@ def _start(
         )
 
 
-def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flat(values: Mapping[str, Any]) -> dict[str, Any]:
     """Keys such as `backbone/dim`. W&B's panels would read a dot as a step into a nested value."""
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        name = prefix + str(key).replace(".", "/")
-        if isinstance(value, Mapping):
-            flat |= _flat(value, f"{name}/")
-        else:
-            flat[name] = _plain(value)
-    return flat
+    return {key.replace(".", "/"): _plain(value) for key, value in dotted(values).items()}
 
 
 def _plain(value: Any) -> Any:
