@@ -5,6 +5,7 @@ from pathlib import Path
 
 import hydra
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import log_loss
@@ -38,7 +39,7 @@ def test_a_run_writes_its_folder_and_prints_its_scores(capsys):
     assert {"test/ndcg@10", "test/true_rmse", "train/mislabel_ratio", "time/fit_s"} < set(scores)
     assert "test/auc" in capsys.readouterr().out
     model = storage.load(Path("run/model"))
-    named = {name: rows[name].cast("string") for name in ("user", "item")}
+    named = pa.table({name: rows[name].cast("string") for name in ("user", "item")})
     np.testing.assert_array_equal(model.cvr(model.encoder.encode(named)), cvr("run"))
 
 
