@@ -127,8 +127,9 @@ class CVRModel:
         config = _config(self.method, source, self.settings)
         from defcvr.experiments.evaluation import fit_one
 
-        result = fit_one(source, config)
-        notes = [*result.fit.model.about["notes"], *auditing.training_warnings(source)]
+        opened = source.open()
+        result = fit_one(source, config, opened)
+        notes = [*result.fit.model.about["notes"], *auditing.training_warnings(opened)]
         # A stored model must not say where code is imported from: whoever loads it does.
         settings = {name: value for name, value in self.settings.items() if name != "config_dir"}
         about = result.fit.model.about | {"settings": _plain(settings), "notes": notes}

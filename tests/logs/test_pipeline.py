@@ -127,7 +127,7 @@ def test_the_days_and_conditions_of_a_study_share_one_reading(tmp_path, readings
     source = written(tmp_path, simulated().to_csv(), cache=False)
     conditions = {"dataset.window": ["3d", "5d"]}
     design = StudyConfig(methods=["logreg"], references=False, days=2, conditions=conditions)
-    jobs = StudyPlan(design, source, {}, tmp_path).jobs()
+    jobs = StudyPlan(design, source, {}, tmp_path, {}, ()).jobs()
     cutoffs = [opened(each.experiment.source).load(0).provenance["cutoff"] for each in jobs]
     assert len(set(cutoffs)) == 4
     assert readings == ["Reading the log"]

@@ -253,4 +253,6 @@ def training_warnings(opened: Loader) -> tuple[str, ...]:
     """The findings that bear on a model of this data; none for ratings."""
     if not isinstance(opened, ClickLog):
         return ()
-    return checks.warnings(opened.snapshot, featureless_cohorts(opened.snapshot))
+    found = checks.warnings(opened.snapshot, featureless_cohorts(opened.snapshot))
+    opened.events.release()  # Training, which follows, needs none of the times that were read.
+    return found
