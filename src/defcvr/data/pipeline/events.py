@@ -105,6 +105,7 @@ class Events:
         self.conventions: dict[str, Any] = self._summary["conventions"]
         self.roles = roles.without(self.leaks)
         self.axis = TimeAxis(self._summary["zone"], options.time_unit, self._summary["first"])
+        self.release()  # What reading and joining took.
 
     def __len__(self) -> int:
         return len(self.click_time)
