@@ -71,3 +71,17 @@ def test_an_own_backbone_loss_and_risk_train_and_the_check_finds_the_loss_biased
     verdict = known_truth("mf", log, overrides=parts, config_dir="own", seeds=2)
     assert verdict.ratio < 0.9
     assert str(verdict).startswith("mf is biased by more than 3%: it predicts 0.")
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("backbone/mf", "train method=ips"),
+        ("grid/quick", "train method=ips grid=quick"),
+        ("method/ips", "compare study.methods=[ips]"),
+    ],
+)
+def test_a_file_that_a_built_in_one_would_hide_is_refused(file, line):
+    Path("own", file).parent.mkdir(parents=True)
+    Path("own", f"{file}.yaml").write_text("lr: [0.5]")
+    assert f"{file}.yaml has the name of a built-in" in error(*line.split(), "--config-dir=own")

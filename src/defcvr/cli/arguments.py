@@ -98,6 +98,7 @@ def _with_grid(overrides: list[str], folders: list[Path]) -> list[str]:
         if override.startswith("grid="):
             choice = {"+grid": override.removeprefix("grid=")}
             grid = composition.compose(None, choice, [presets.CONF, *folders])
+            presets.refuse_hidden(grid["choices"], folders)
             axes = presets.resolved(grid)["grid"].items()
             result += [f"{k}={','.join(map(str, values))}" for k, values in axes if k not in given]
         else:

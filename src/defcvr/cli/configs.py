@@ -46,6 +46,7 @@ class CommandConfig:
         # Hydra takes its own node out of the config of a running job.
         self.hydra: HydraConf = config.hydra if "hydra" in config else HydraConfig.get()
         self.values: dict[str, Any] = {"choices": own_choices(self.hydra.runtime.choices)}
+        presets.refuse_hidden(self.values["choices"], self.config_folders)
         for key in (str(key) for key in config if key != "hydra"):
             value = config[key]
             if OmegaConf.is_config(value):

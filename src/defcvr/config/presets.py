@@ -10,6 +10,7 @@ import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, fields
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -44,12 +45,16 @@ def importable(folder: str | Path) -> Path:
 
 
 def options(group: str, folders: Sequence[Path] = ()) -> dict[str, Path]:
-    """A config group's files by name. As in Hydra, a built-in file wins over a user's."""
-    found: dict[str, Path] = {}
-    for root in (CONF, *folders):
-        for file in sorted((root / group).glob("*.yaml")):
-            found.setdefault(file.stem, file)
-    return found
+    """A config group's files by name, the built-in ones first."""
+    return {f.stem: f for root in (CONF, *folders) for f in sorted((root / group).glob("*.yaml"))}
+
+
+def refuse_hidden(choices: Mapping[str, Any], folders: Sequence[Path]) -> None:
+    """Hydra would silently take a built-in file in place of a user's file of the same name."""
+    for folder, (group, option) in product(folders, choices.items()):
+        built_in, own = (root / group / f"{option}.yaml" for root in (CONF, folder))
+        if own.is_file() and built_in.is_file() and own.read_bytes() != built_in.read_bytes():
+            raise DefcvrError(f"{own} has the name of a built-in {group}. Give it another name.")
 
 
 def read(group: str, name: str, folders: Sequence[Path] = ()) -> dict[str, Any]:
@@ -116,6 +121,7 @@ def _preset(choices: str, folders: Sequence[Path]) -> dict[str, Any]:
     callers = {"dataset": None, "logger": None}
     config = composition.compose("preset", json.loads(choices) | callers, [CONF, *folders])
     config = {key: value for key, value in config.items() if key not in callers}
+    refuse_hidden(config["choices"], folders)
     refuse_unknown(config, config["choices"])
     return config
 

@@ -36,30 +36,29 @@ def fit_and_score(
     experiment: Experiment,
     data: Dataset,
     trials: Sequence[Trial],
-    *,
-    select: str | None = None,
     checkpoints: Path | None = None,
     loggers: Sequence[Any] = (),
+    select: str | None = None,
 ) -> Iterator[ScoredFit]:
     """Trains the trials now, and tests each when its turn comes, to hold few predictions at once.
 
     Args:
         select: A validation metric. If given, only the trial that is best by it is tested.
     """
-    context = FitContext(experiment.training, experiment.seed, checkpoints, loggers)
+    context = FitContext(experiment.training, experiment.seed, checkpoints, [*filter(None, loggers)])
     fits = fit(experiment.recipe, data, trials, context)
     with_auc = data.unbiased_validation and select in (None, "val/auc")  # It needs final labels.
-    results = [ScoredFit(one, _validated(experiment, data, one, with_auc)) for one in fits]
-    to_test = [result for result in results if not result.fit.failed]
+    records = [_validated(experiment, data, one, with_auc) for one in fits]
+    chosen = [record for record in records if not record.error]
     if select:
-        best = best_trials([result.record for result in to_test], select)
-        to_test = [result for result in to_test if result.record in best][:1]
-    return (
-        _tested(experiment, data, data.test, result)
-        if data.test is not None and any(result is each for each in to_test)
-        else result
-        for result in results
-    )
+        chosen = best_trials(chosen, select)[:1]
+
+    def scored(one: Fit, record: Record) -> ScoredFit:
+        if data.test is None or not any(record is each for each in chosen):
+            return ScoredFit(one, record)
+        return _tested(experiment, data, data.test, ScoredFit(one, record))
+
+    return map(scored, fits, records)
 
 
 def fit_one(source: Source, config: Config, opened: Loader | None = None) -> ScoredFit:

@@ -10,7 +10,7 @@ from pytorch_lightning.loggers import CSVLogger, Logger, WandbLogger
 
 from defcvr.experiments.evaluation import record_of
 from defcvr.experiments.experiment import Experiment
-from defcvr.experiments.jobs import Job
+from defcvr.experiments.jobs import Job, TuningJob
 from defcvr.reports import tracking
 from defcvr.reports.records import Record
 
@@ -33,7 +33,7 @@ def open_log(job: Job, cleanup: ExitStack) -> JobLog:
             WandbLogger(experiment=run, save_dir=job.folder), partial(tracking.finish_job, run)
         )
     if job.logger is None:
-        return JobLog(callbacks_logger(job.experiment, job.folder))
+        return JobLog(callbacks_logger(job))
     logger = job.logger.build_stock(Logger, save_dir=str(job.folder))
 
     def finish(record: Record) -> None:
@@ -43,6 +43,6 @@ def open_log(job: Job, cleanup: ExitStack) -> JobLog:
     return JobLog(logger, finish)
 
 
-def callbacks_logger(experiment: Experiment, folder: Path) -> Logger | None:
+def callbacks_logger(job: Job | TuningJob) -> Logger | None:
     """A place in the run's folder for the user's callbacks to write to, if there are any."""
-    return CSVLogger(folder) if experiment.recipe.callbacks else None
+    return CSVLogger(job.folder) if job.experiment.recipe.callbacks else None

@@ -1,4 +1,4 @@
-"""Training a stack and writing its folders. A folder counts as finished once it has its records."""
+"""Training jobs and writing their folders. A folder counts as finished once it has its records."""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
@@ -33,7 +33,7 @@ _YAML = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 @dataclass
 class _Loaded:
-    """The latest draw. Stacks come in order of seed, so each loads once."""
+    """The latest draw. Fits come in order of seed, so each loads once."""
 
     loader: Loader | None = None
     draw: tuple[int, Dataset] | None = None
@@ -76,7 +76,7 @@ def run_jobs(
         if is_main:
             announce(_loaded.loader, *data.notes)
         logs = [open_log(job if is_main else replace(job, logger=None), cleanup) for job in jobs]
-        results = _train(jobs, data, [log.logger for log in logs if log.logger])
+        results = _train(jobs, data, [log.logger for log in logs])
         if experiment.training.distributed and torch.distributed.is_initialized():
             outputs = (outputs or lock()) if torch.distributed.get_rank() == 0 else []
         if not outputs:
@@ -94,7 +94,7 @@ def _train(jobs: Sequence[Job], data: Dataset, loggers: list[Any]) -> Iterable[S
     experiment, trials = jobs[0].experiment, [job.trial for job in jobs]
     saved = checkpoints.folder(jobs[0].folder, experiment)
     try:
-        return fit_and_score(experiment, data, trials, checkpoints=saved, loggers=loggers)
+        return fit_and_score(experiment, data, trials, saved, loggers)
     except NotApplicableError as refusal:
         reason = str(refusal)
         return [ScoredFit(Fit(t, reason), record_of(experiment, t, reason)) for t in trials]
@@ -142,43 +142,34 @@ def _write_predictions(folder: Path, test: Holdout, cvr: Floats) -> None:
     pq.write_table(table, folder / PREDICTIONS_FILE, use_dictionary=table.column_names[:-1])
 
 
-def run_search(search: TuningJob) -> str | None:
-    """Trains and records a study's stack, or returns why its method does not apply."""
-    experiment = search.experiment
+def run_tuning_job(job: TuningJob) -> str | None:
+    """Trains and records a study's job, or returns why its method does not apply."""
+    experiment = job.experiment
     data = _loaded.data(experiment)
-    if (test := data.test) is None:
+    if data.test is None:
         raise DefcvrError(
             "A study needs test rows, and this log has no clicks with final labels after the "
             "cut-off. Set dataset.as_of more than one window before the log ends."
         )
-    with search.output(inputs_of(experiment.source)) as output:
-        saved = checkpoints.folder(search.folder, experiment)
-        logger = callbacks_logger(experiment, search.folder)
+    with job.output(inputs_of(experiment.source)) as output:
+        saved, logger = checkpoints.folder(job.folder, experiment), callbacks_logger(job)
         try:
-            results = list(
-                fit_and_score(
-                    experiment,
-                    data,
-                    search.trials,
-                    select=search.select,
-                    checkpoints=saved,
-                    loggers=[logger] if logger else [],
-                )
-            )
+            results = fit_and_score(experiment, data, job.trials, saved, [logger], job.select)
         except NotApplicableError as refusal:
             return str(refusal)
         with output.replacing(last=RECORDS_FILE) as staged:
-            tested = [result.cvr for result in results if result.cvr is not None]
-            if tested and search.keep_predictions:
-                ones = np.ones(len(test.label))
-                columns = {
-                    "label": test.label,
-                    "cvr": tested[0],
-                    "constant": ones * observed_rate(data),
-                }
-                columns["weight"] = ones if test.weight is None else ones * test.weight
-                pq.write_table(pa.table(columns), staged / PREDICTIONS_FILE)
-            write_json(staged / JOB_FILE, {"key": search.key()})
-            write_records(staged, (search.labelled(result.record) for result in results))
-        checkpoints.remove(search.folder)
+            records = []
+            for result in results:
+                records.append(job.labelled(result.record))
+                if job.keep_predictions and result.cvr is not None:
+                    _write_for_pooling(staged, data.test, result.cvr, observed_rate(data))
+            write_json(staged / JOB_FILE, {"key": job.key()})
+            write_records(staged, records)
+        checkpoints.remove(job.folder)
     return None
+
+
+def _write_for_pooling(folder: Path, test: Holdout, cvr: Floats, constant: float) -> None:
+    weight = np.ones(len(cvr)) if test.weight is None else test.weight.astype(np.float64)
+    columns = {"label": test.label, "cvr": cvr, "constant": np.full(len(cvr), constant)}
+    pq.write_table(pa.table(columns | {"weight": weight}), folder / PREDICTIONS_FILE)

@@ -43,7 +43,7 @@ def run_fit(jobs: Sequence[Job] | Sequence[TuningJob]) -> str | None:
     from defcvr.experiments import running
 
     if isinstance(jobs[0], TuningJob):
-        return running.run_search(jobs[0])
+        return running.run_tuning_job(jobs[0])
     running.run_jobs(cast(Sequence[Job], jobs))
     return None
 

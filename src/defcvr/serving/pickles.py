@@ -1,4 +1,4 @@
-"""A predictor is pickled in its stored format, so that pickles outlast our classes as folders do."""
+"""A predictor is pickled in its stored format, so that pickles outlast our classes."""
 
 import copyreg
 import sys
