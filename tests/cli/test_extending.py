@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
-from cli.commands import ROOT, SMALL, cvr, metrics, results, run
+from cli.commands import ROOT, SMALL, cvr, error, metrics, results, run
 from defcvr.checks import known_truth
 from defcvr.data.logs import SyntheticLogSource
 

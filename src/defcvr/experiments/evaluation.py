@@ -45,7 +45,9 @@ def fit_and_score(
     Args:
         select: A validation metric. If given, only the trial that is best by it is tested.
     """
-    context = FitContext(experiment.training, experiment.seed, checkpoints, [*filter(None, loggers)])
+    context = FitContext(
+        experiment.training, experiment.seed, checkpoints, [*filter(None, loggers)]
+    )
     fits = fit(experiment.recipe, data, trials, context)
     with_auc = data.unbiased_validation and select in (None, "val/auc")  # It needs final labels.
     records = [_validated(experiment, data, one, with_auc) for one in fits]

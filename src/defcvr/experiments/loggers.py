@@ -4,12 +4,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from pytorch_lightning.loggers import CSVLogger, Logger, WandbLogger
 
 from defcvr.experiments.evaluation import record_of
-from defcvr.experiments.experiment import Experiment
 from defcvr.experiments.jobs import Job, TuningJob
 from defcvr.reports import tracking
 from defcvr.reports.records import Record
