@@ -86,3 +86,11 @@ def test_a_file_that_a_built_in_one_would_hide_is_refused(file, line):
     Path("own", file).parent.mkdir(parents=True)
     Path("own", f"{file}.yaml").write_text("lr: [0.5]")
     assert f"{file}.yaml has the name of a built-in" in error(*line.split(), "--config-dir=own")
+
+
+def test_an_own_estimator_trains_and_its_model_predicts():
+    own = "--config-dir", ROOT / "examples" / "own_estimator"
+    run("train", *own, "method=base_rate", "dataset=synthetic_log", "hydra.run.dir=run")
+    assert metrics("run")["test/true_ratio"] == pytest.approx(1, abs=0.04)
+    run("predict", "model=run", "input=run/predictions.parquet", "output=predictions.parquet")
+    np.testing.assert_allclose(cvr("."), cvr("run"))

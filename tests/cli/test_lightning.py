@@ -37,6 +37,11 @@ def test_stock_callbacks_act_and_write_into_the_runs_folder():
     assert float(logged[0]["lr-StackedAdam"]) == pytest.approx(0.02)
 
 
+def test_callbacks_reach_every_fit_of_auto():
+    run(*TRAIN, "method=auto", "callbacks=lr_monitor", "trainer.max_epochs=2")
+    assert "lr-StackedAdam" in Path("run/lightning_logs/version_0/metrics.csv").read_text()
+
+
 def test_a_scheduler_sets_the_rate():
     run(*TRAIN, *UNSTOPPED, "scheduler=exponential", "scheduler.gamma=0.5", "lr=0.08")
     weights = cvr("run")
@@ -76,6 +81,8 @@ def test_tensorboard_gets_each_jobs_own_curves(settings):
         ("+trainer.limit_val_batches=0", "before any validation"),
         ("callbacks=early_stopping +callbacks.early_stopping.patiense=1", "mean 'patience'"),
         ("callbacks=early_stopping callbacks.early_stopping.monitor=val/x", "val/x"),
+        ("+trainer.strategy=ddp_spawn", "use trainer=ddp"),
+        ("+callbacks.ema._target_=pytorch_lightning.callbacks.WeightAveraging", "would not store"),
         ("scheduler=cosine method=auto", "anneals its own"),
     ],
 )

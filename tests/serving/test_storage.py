@@ -98,6 +98,7 @@ OF_FORMAT_2 = {
     "no backbone 'new'. Upgrade": lambda d, w: d["members"][1]["backbone"].update(name="new"),
     "must derive": lambda d, w: d["members"][1]["backbone"].update({"import": "os.system"}),
     "do not fit": lambda d, w: spoil(w["members.0.0"], -np.inf),
+    "predictions are not finite": lambda d, w: d["members"][1].update(scale="nan"),
     "no members": lambda d, w: d["members"].clear(),
     "does not have": lambda d, w: d["level"][0].update(field=1, codes=[99]),
 }

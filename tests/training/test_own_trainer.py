@@ -1,5 +1,6 @@
 """A method and the DataModule under a user's own Trainer."""
 
+import pickle
 import runpy
 from pathlib import Path
 
@@ -144,5 +145,39 @@ def test_mistakes_are_named():
         trainer().fit(method, data.train_dataloader())
     with pytest.raises(defcvr.DefcvrError, match="other codes"):
         trainer().test(method, datamodule=CVRDataModule(displays()))
+    long, short = (CVRDataModule(SyntheticLogSource(rows=999, window=w)) for w in ("9d", "5d"))
+    with pytest.raises(defcvr.DefcvrError, match="another window"):
+        trainer().fit(Method.from_preset("logreg", long), datamodule=short)
+    with pytest.raises(defcvr.DefcvrError, match="to your own Trainer"):
+        Method.from_preset("mf", data, {"trainer.batch_size": 7})
+    with pytest.raises(defcvr.DefcvrError, match="derive your class from TriTraining"):
+        StockAdam.from_preset("asips", data)
     with pytest.raises(defcvr.DefcvrError, match="batch_size=0 is not valid"):
         CVRDataModule(ratings(), batch_size=0)
+
+
+def test_stock_callbacks_do_not_act_on_the_warm_up():
+    data = CVRDataModule(ratings())
+    method = Method.from_preset("asips", data, {"method.pretrain_epochs": 12})
+    best = ModelCheckpoint("best", "{epoch:02}", monitor="val/log_loss")
+    own = trainer(max_epochs=99, callbacks=[best, EarlyStopping("val/log_loss", patience=1)])
+    own.fit(method, datamodule=data)
+    [kept] = Path("best").iterdir()
+    assert 12 <= int(kept.stem.removeprefix("epoch=")) < own.current_epoch < 99
+
+
+def test_loaded_weights_and_a_tuned_rate_are_what_a_fit_starts_from():
+    data = CVRDataModule(displays())
+    trained, copy = (Method.from_preset("logreg_dfm", data) for _ in range(2))
+    trainer().fit(trained, datamodule=data)
+    copy.load_state_dict(trained.state_dict())
+    copy.lr = 1e-9
+    trainer(max_epochs=1).fit(copy, datamodule=data)
+    np.testing.assert_allclose(cvr(copy, data), cvr(trained, data), atol=1e-6)
+
+
+def test_a_method_can_be_sent_to_a_spawned_process():
+    method = Method.from_preset("drjldef", CVRDataModule(ratings()))
+    sent = pickle.loads(pickle.dumps(method))
+    assert not sent.stack._generators
+    assert set(sent.stack.decays) == set(sent.parameters())

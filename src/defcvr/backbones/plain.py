@@ -31,6 +31,10 @@ class PlainBackbone(Backbone):
         spec, sizes = ComponentSpec.of("backbone", module), setup.encoder.sizes
         self.intercept = None if biases else setup.parameter(penalty=0)
         self.module = spec.build_stock(nn.Module, sizes=list(sizes))
+        if not all(isinstance(value, Tensor) for value in self.module.state_dict().values()):
+            raise DefcvrError(
+                f"Only tensors are stored, so '{spec.target}' can have no extra state."
+            )
         self.floats_per_row = _probe(self.module, spec.target, sizes)
         setup.adopt(self.module)
 

@@ -70,7 +70,7 @@ def train(config: CommandConfig) -> float:
             [f"{record.method} on {source.name}", "value"], rows, note=source.credit
         )
         print(f"\n{table.text()}\nWritten to {job.folder}")
-        return record.metrics["val/log_loss"]
+        return record.metrics.get("val/log_loss", float("nan"))
     return float("nan")
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from pytorch_lightning import Callback
+from pytorch_lightning.loggers.logger import DummyLogger
 
 from defcvr.config.recipe import Recipe
 from defcvr.config.trainer import TrainerConfig, usual_batch_size
@@ -85,7 +86,11 @@ def _trials_per_stack(recipe: Recipe, data: Dataset, config: TrainerConfig) -> i
 def _fit_stack(
     recipe: Recipe, data: Dataset, trials: Sequence[Trial], context: FitContext
 ) -> list[Fit]:
-    config, loggers = context.trainer, context.loggers
+    # Some callbacks, such as `LearningRateMonitor`, refuse to run without a logger.
+    config, loggers = (
+        context.trainer,
+        context.loggers or ([DummyLogger()] if recipe.callbacks else []),
+    )
     method = Method.for_data(recipe, data, trials)
     datamodule = CVRDataModule(
         data, seed=context.seed, batch_size=config.batch_size, epoch_rows=config.epoch_rows

@@ -26,6 +26,7 @@ from defcvr.delays.censored import censored_loss
 from defcvr.errors import DefcvrError
 from defcvr.methods.datamodule import CVRDataModule
 from defcvr.methods.stacked_module import StackedModule
+from defcvr.methods.warm_up import forget_scores
 from defcvr.selection import Scored, Selection
 from defcvr.serving import storage
 from defcvr.serving.networks import BackboneNetwork, DelayNetwork, state_of
@@ -54,6 +55,7 @@ class Method(StackedModule):
         self.about: dict[str, Any] = {}
         self._table: Table | None = None
         self._has_trained = False
+        self.register_load_state_dict_post_hook(_note_trained)
 
     # Building
 
@@ -73,6 +75,9 @@ class Method(StackedModule):
         """
         folders = [presets.importable(config_dir)] if config_dir else []
         config = presets.compose(name, overrides, folders)
+        for key in overrides or {}:
+            if key.startswith(("trainer", "callbacks")):
+                raise DefcvrError(f"Give {key} to your own Trainer or CVRDataModule instead.")
         return cls.for_data(Recipe.of(config), datamodule.data, [presets.trial_of(config)])
 
     @classmethod
@@ -90,6 +95,7 @@ class Method(StackedModule):
             recipe, Setup(encoder, data.curve, trials, recipe.backbone, shapes_only)
         )
         method.warm_up += method.backbone.warm_up_epochs(rows)
+        method.about = describe(recipe.name, data)
         return method
 
     @classmethod
@@ -102,6 +108,8 @@ class Method(StackedModule):
             )
         if issubclass(cls, kind):  # The caller's own subclass, with the preset's settings.
             kind = cls
+        elif not issubclass(kind, cls):
+            raise DefcvrError(f"For method={recipe.name}, derive your class from {kind.__name__}.")
         with seeded(stack.trials[0].seed):
             method = recipe.method.build_as(kind, stack, recipe)
         stack.adopt(method)
@@ -109,10 +117,14 @@ class Method(StackedModule):
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
-        cls, checkpoint_path: str | Path, map_location: Any = "cpu", strict: bool = True, **_: Any
+        cls,
+        checkpoint_path: str | Path,
+        map_location: Any = "cpu",
+        strict: bool = True,
+        weights_only: bool = True,
     ) -> "Method":
         """The module that Lightning saved there. No data is needed, and no code in it is run."""
-        checkpoint = torch.load(checkpoint_path, map_location, weights_only=True)
+        checkpoint = torch.load(checkpoint_path, map_location, weights_only=weights_only)
         stored = checkpoint["defcvr"]
         recipe, trials = Recipe.of(stored["recipe"]), [Trial(**each) for each in stored["trials"]]
         encoder = Encoder.from_json(json.loads(stored["encoder"]))
@@ -139,7 +151,6 @@ class Method(StackedModule):
             for parameter in self.stack.decays:
                 parameter.data = parameter.data[..., stored["live"]]
         self.warm_up, self.live, self.about = stored["warm_up"], stored["live"], stored["about"]
-        self._has_trained = True
 
     # What a subclass may change
 
@@ -195,10 +206,14 @@ class Method(StackedModule):
 
     def setup(self, stage: str) -> None:
         datamodule = self.datamodule
-        if datamodule.data.encoder.inputs != self.stack.encoder.inputs:
+        data, encoder = datamodule.data, self.stack.encoder
+        if (
+            data.encoder.fields[: len(encoder.fields)] != encoder.fields
+            or data.clock != self.delay.clock
+        ):
             raise DefcvrError(
-                "This data's values have other codes than the method's. Give the data that it was "
-                "built for; to score other rows, save it and use defcvr.load."
+                "This data has other codes, or another window, than the method. Give the data that "
+                "it was built for; to score other rows, save it and use defcvr.load."
             )
         datamodule.scoring_rows = rows_at_once(self)
         if stage == "fit":
@@ -214,8 +229,10 @@ class Method(StackedModule):
             self._table = datamodule.table
             self.about = describe(self.recipe.name, datamodule.data)
 
-    def on_fit_end(self) -> None:
+    def on_train_epoch_start(self) -> None:
         self._has_trained = True
+        if 0 < self.current_epoch <= self.warm_up:
+            forget_scores(self.trainer)
 
     # The trained model
 
@@ -252,6 +269,10 @@ class Method(StackedModule):
     def save(self, folder: str | Path) -> None:
         """Writes the folder that `defcvr.load` and `defcvr predict` read."""
         storage.save(self.predictor(), folder)
+
+
+def _note_trained(method: Method, _: Any) -> None:
+    method._has_trained = True
 
 
 def _as_array(values: Tensor) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,15 @@ class StackedModule(LightningModule, ABC):
         if not isinstance(found, CVRDataModule):
             raise DefcvrError("Give the Trainer a CVRDataModule, as datamodule=...")
         return found
+
+    @property
+    def lr(self) -> float | None:
+        """The first trial's. Lightning's `Tuner` sets it, for all trials."""
+        return self.stack.trials[0].lr
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self.stack.trials = [replace(trial, lr=value) for trial in self.stack.trials]
 
     def configure_optimizers(self) -> Any:
         optimiser = self._adam()

@@ -1,6 +1,7 @@
 """Running Lightning's `Trainer` quietly, and leaving the process as it was."""
 
 import logging
+import re
 import signal
 import warnings
 from collections.abc import Iterator
@@ -11,7 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 from pytorch_lightning import Callback, Trainer
-from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.callbacks import (
+    ModelCheckpoint,
+    ProgressBar,
+    StochasticWeightAveraging,
+    WeightAveraging,
+)
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.profilers import PassThroughProfiler
@@ -61,6 +67,13 @@ def run_trainer(
 
 
 def _trainer(config: TrainerConfig, callbacks: list[Callback], logger: Logger | None) -> Trainer:
+    if any(isinstance(each, WeightAveraging | StochasticWeightAveraging) for each in callbacks):
+        raise DefcvrError(
+            "A run averages and keeps its weights itself, and would not store this callback's "
+            "average. Use it with a Trainer of your own."
+        )
+    if re.search("spawn|fork|notebook", str(config.lightning.get("strategy"))):
+        raise DefcvrError("For several processes use trainer=ddp, or a Trainer of your own.")
     # A lone process must not take a surrounding cluster job's tasks for its peers.
     environment = [] if config.distributed else [LightningEnvironment()]
     usual: dict[str, Any] = {
@@ -73,7 +86,7 @@ def _trainer(config: TrainerConfig, callbacks: list[Callback], logger: Logger | 
         "profiler": _NoProfiler(),
         "default_root_dir": logger and logger.save_dir,
         "enable_checkpointing": any(isinstance(each, ModelCheckpoint) for each in callbacks),
-        "enable_progress_bar": False,
+        "enable_progress_bar": any(isinstance(each, ProgressBar) for each in callbacks),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
         "use_distributed_sampler": False,
@@ -121,7 +134,7 @@ def _arithmetic(floats_per_step: float) -> Iterator[None]:
 
     Weight decay drives unused weights towards 0, where subnormal arithmetic is many times slower.
     """
-    threads = torch.get_num_threads()
+    threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     was_flushing = np.finfo(np.float32).smallest_normal / np.float32(2) == 0  # Torch cannot say.
     torch.set_num_threads(min(threads, max(int(floats_per_step // _FLOATS_PER_THREAD), 1)))
     torch.ones(2**16).neg_()  # Starts the threads, which would inherit the rounding and keep it.
@@ -131,6 +144,8 @@ def _arithmetic(floats_per_step: float) -> Iterator[None]:
     finally:
         torch.set_flush_denormal(bool(was_flushing))
         torch.set_num_threads(threads)
+        if torch.are_deterministic_algorithms_enabled() != deterministic:  # The Trainer's doing.
+            torch.use_deterministic_algorithms(deterministic)
 
 
 @contextmanager

@@ -57,6 +57,11 @@ def dump(predictor: Predictor) -> tuple[dict[str, Any], Arrays]:
         return description
 
     def part(place: str, stored: Stored) -> dict[str, Any]:
+        if not type(stored).__module__.startswith("defcvr."):
+            raise DefcvrError(
+                f"A stored model cannot hold a {type(stored).__name__}. Build it from the members "
+                "in defcvr.serving."
+            )
         return {"kind": stored.kind} | add(place, *stored.dump())
 
     stream = predictor.stream
@@ -143,7 +148,7 @@ def restore(stored: dict[str, Any], weights: Arrays) -> Predictor:
 
     if not stored["members"]:
         raise ValueError("it has no members")
-    return Predictor(
+    predictor = Predictor(
         encoder,
         curve,
         members("members"),
@@ -153,6 +158,10 @@ def restore(stored: dict[str, Any], weights: Arrays) -> Predictor:
         None if stored["stream"] is None else StreamState(stored["stream"], arrays("stream")),
         dict(stored["about"]),
     )
+    probe = encoder.complete(np.zeros((1, len(encoder.inputs)), np.int32))
+    if not np.isfinite([predictor.logit(probe), predictor.arrived(probe, np.ones(1))]).all():
+        raise ValueError("its predictions are not finite")
+    return predictor
 
 
 def _ascends(values: Sequence[float], slack: float = 0.0) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -40,10 +41,14 @@ class Setup:
         # A generator per seed, so that a trial's weights do not depend on its neighbours.
         self._generators = {t.seed: torch.Generator().manual_seed(t.seed) for t in trials}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Generators cannot be sent to a spawned process, and are done with once all is built."""
+        return vars(self) | {"_generators": {}}
+
     def penalised_by(self, setting: str) -> "Setup":
         """This setup, for a model whose weight decay is another of the `Trial` settings."""
         other = copy(self)
-        other._setting = setting
+        other._setting, other._generators = setting, self._generators
         return other
 
     def per_trial(self, setting: str) -> Tensor:

@@ -1,0 +1,3 @@
+# @package _global_
+method:
+  _target_: base_rate.BaseRate
