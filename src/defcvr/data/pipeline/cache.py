@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from defcvr.errors import DefcvrError
 from defcvr.system.files import SCRATCH, atomic, cache_folder
 
-_FORMAT = 3
+_FORMAT = 4
 """Raise this whenever the same files and settings come to be read or encoded differently."""
 _SIZES = "sizes.json"
 _DIGEST = re.compile("[0-9a-f]{32}")

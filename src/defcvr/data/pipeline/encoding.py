@@ -14,6 +14,11 @@ from defcvr.data.table import Codes, Floats, Index
 from defcvr.data.weights import click_counts
 from defcvr.system.progress import progress
 
+_MOST_HALVINGS = 5
+"""With 16 bins, the outermost then holds one row in 512."""
+_LEAST_IN_TAIL = 100
+"""Clicks. A plain penalty would shrink a smaller bin's effect to less than its neighbour's."""
+
 
 @dataclass(frozen=True)
 class EncodingSettings:
@@ -109,15 +114,20 @@ def by_frequency(text: pa.Array, weight: Floats | None = None) -> tuple[list[str
 
 
 def quantile_edges(numbers: Floats, bins: int, weight: Floats | None) -> tuple[float, ...]:
-    """Edges of at most `bins` bins of about equal counts.
+    """Edges of at most `bins` bins of about equal counts, with the outer two split further.
 
-    They lie halfway between values, so that a value stays in its bin when rounded to float32.
+    An effect often goes on growing in a tail, which one bin would flatten. So each outer bin is
+    halved again and again. Edges lie halfway between values, so that a value stays in its bin when
+    rounded to float32.
     """
     values, counts = np.unique(numbers, return_counts=True)
     if weight is not None:
         counts = np.bincount(np.searchsorted(values, numbers), weight, len(values))
     below = np.arange(len(values) - 1)
     if len(values) > bins:
-        crossed = np.searchsorted(np.cumsum(counts), np.arange(1, bins) * counts.sum() / bins)
-        below = np.unique(np.minimum(crossed, len(values) - 2))
+        total = counts.sum()
+        tails = total / bins / 2.0 ** np.arange(1, _MOST_HALVINGS + 1)
+        tails = tails[tails >= _LEAST_IN_TAIL]
+        marks = np.concatenate([np.arange(1, bins) * total / bins, tails, total - tails])
+        below = np.unique(np.minimum(np.searchsorted(np.cumsum(counts), marks), len(values) - 2))
     return tuple((values[below] / 2 + values[below + 1] / 2).tolist())
