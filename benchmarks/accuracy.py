@@ -126,7 +126,7 @@ def _boosted(data: Dataset, mature: bool) -> Floats:
     best = min(
         models, key=lambda m: log_losses(m.predict(validation.codes()), validation.converted).mean()
     )
-    return np.asarray(best.predict(data.test.codes))
+    return np.asarray(best.predict(data.test.codes[:, : len(data.encoder.fields)]))
 
 
 def truth(scratch: Path) -> Iterator[ReportTable]:

@@ -51,7 +51,10 @@ def _logistic(data: Dataset) -> ReportTable:
     loss = log_losses(result.model.cvr(data.test.codes), data.test.label).mean()
     rows = [["defcvr logreg", ours, loss, None]]
     one_hot = OneHotEncoder(handle_unknown="ignore").fit(data.train.codes())
-    train, test = one_hot.transform(data.train.codes()), one_hot.transform(data.test.codes)
+    train, test = (
+        one_hot.transform(data.train.codes()),
+        one_hot.transform(data.test.codes[:, : len(data.encoder.fields)]),
+    )
     strength = 1 / ((result.trial.weight_decay or 0) * len(data.train))
     for name, limits in (("defaults", {}), ("converged", {"tol": 1e-6, "max_iter": 1000})):
         model = LogisticRegression(C=strength, **limits)

@@ -45,6 +45,6 @@ def plain_fit(
     with torch.no_grad():
         validation, test = (
             method.backbone(as_tensor(codes))[:, 0].sigmoid().numpy().astype(np.float64)
-            for codes in (data.validation.codes(), data.test.codes)
+            for codes in (data.validation.codes(), data.test.codes[:, : len(data.encoder.fields)])
         )
     return validation, test, len(progress.curves)

@@ -69,7 +69,7 @@ def test_predictions_follow_a_drift_and_survive_storage(tmp_path):
     # Clicks already made keep the rate of their own day.
     storage.save(result.model, tmp_path / "model")
     old = data.train.take(np.flatnonzero(data.train.elapsed > 50))
-    then = storage.load(tmp_path / "model").cvr(old.codes(), old.elapsed)
+    then = storage.load(tmp_path / "model").cvr(old.wide_codes(), old.elapsed)
     assert then.mean() == pytest.approx(old.converted.mean(), rel=0.08)
 
 

@@ -147,9 +147,16 @@ class CVRModel:
 
         return score(self._fitted(), rows, PredictSettings(**question))
 
-    def predict(self, rows: Any, horizon: Any = None) -> Floats:
-        """Each row's chance of converting within the window, or within `horizon` such as `7d`."""
-        return self._score(rows, horizon=horizon)["cvr" if horizon is None else "cvr_horizon"]
+    def predict(self, rows: Any, horizon: Any = None, *, click_time: str | None = None) -> Floats:
+        """Each row's chance of converting within the window, or within `horizon` such as `7d`.
+
+        Args:
+            click_time: The column of click times, for a model that reads the hour or the weekday.
+                By default it is the one that `fit` used, if the rows have it.
+        """
+        click_time = click_time if self._fitted().reads_click_time else None
+        scores = self._score(rows, horizon=horizon, click_time=click_time)
+        return scores["cvr" if horizon is None else "cvr_horizon"]
 
     def predict_proba(self, rows: Any) -> Floats:
         """Two columns: the chance of not converting, and `predict`."""
@@ -173,6 +180,10 @@ class CVRModel:
         """
         if elapsed is None and click_time is None:
             click_time = self.settings.get("click_time", LogSource.click_time)
+        if elapsed is None and as_of is None:
+            raise DefcvrError(
+                f"Set as_of to the moment up to which time since '{click_time}' is counted."
+            )
         return self._score(rows, elapsed=elapsed, click_time=click_time, as_of=as_of)["cvr_pending"]
 
     def save(self, folder: str | Path) -> None:

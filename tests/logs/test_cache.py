@@ -55,7 +55,7 @@ def test_old_entries_are_evicted_and_stay_readable_for_their_users(tmp_path, ent
     first = source.clicks()
     written(tmp_path, CLEAN, "other.csv").load(0)
     assert len(entries()) == 1
-    assert first.codes().tolist() == source.replace(cache=False).clicks().codes().tolist()
+    assert first.wide_codes().tolist() == source.replace(cache=False).clicks().wide_codes().tolist()
 
 
 def test_eviction_removes_only_entries(tmp_path, entries, monkeypatch):

@@ -275,7 +275,7 @@ def test_missing_rare_and_unseen_values_have_their_own_codes():
     clicks["campaign"] = ["a", "a", "b", None, "c", "a"]
     source = framed(clicks, numeric=[], min_count=2, as_of=days[4], window=timedelta(days=1))
     assert source.clicks().codes().ravel().tolist() == [FIRST, FIRST, RARE, MISSING]
-    assert source.load(0).test.codes.tolist() == [[UNSEEN]]
+    assert source.load(0).test.codes[:, :1].tolist() == [[UNSEEN]]
 
 
 @pytest.mark.parametrize("kind", [LogSource, CriteoSource, SyntheticLogSource])

@@ -50,7 +50,8 @@ def test_the_test_rows_encode_again_as_they_did_in_training(tmp_path, monkeypatc
         for batch in data.test.identity.to_batches():
             write(batch)
     hints = json.loads(json.dumps(source.open().reading()))
-    np.testing.assert_array_equal(data.encoder.encode(data.test.identity), data.test.codes)
+    wall = np.asarray(data.test.identity["clicked_at"].cast("int64"))
+    np.testing.assert_array_equal(data.encoder.encode(data.test.identity, wall), data.test.codes)
     np.testing.assert_array_equal(codes(tmp_path / name, data.encoder, hints), data.test.codes)
 
 
@@ -62,7 +63,7 @@ def test_elapsed_time_is_counted_as_in_training(resolution):
     timing = {"time": "clicked_at", "as_of": source.as_of, "resolution": data.clock.resolution}
     [piece] = streams.read(frame, data.encoder, **timing)
     np.testing.assert_allclose(piece.elapsed, source.clicks().elapsed, rtol=1e-6)
-    np.testing.assert_array_equal(piece.codes, source.clicks().codes())
+    np.testing.assert_array_equal(piece.codes, source.clicks().wide_codes())
     [piece] = streams.read(frame, data.encoder, number="price")
     np.testing.assert_array_equal(piece.elapsed, frame["price"])
 

@@ -77,7 +77,7 @@ def test_criteo_format(tmp_path, monkeypatch):
     assert all(re.fullmatch(r"\d+(\t\d*){9}(\t([0-9a-f]{8})?){9}", line) for line in lines)
 
     source = CriteoSource(as_of=53 * 86_400)
-    data, rows = source.load(0), source.clicks().codes()
+    data, rows = source.load(0), source.clicks().wide_codes()
     assert data.encoder.cross_bits == 22
     assert len(rows) == sum(int(line.split("\t")[0]) < 53 * 86_400 for line in lines)
     cells = [line.split("\t")[2] for line in lines[: len(rows)]]

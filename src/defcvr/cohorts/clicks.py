@@ -21,7 +21,7 @@ _MOST_UNCONVERTED = 500_000
 class RowModel:
     """How clicks differ: their chance of converting, and the share of that due by an age.
 
-    Without `arrived`, all clicks have the log's own delay curve.
+    Both read wide codes. Without `arrived`, all clicks have the log's own delay curve.
     """
 
     cvr: Callable[[Codes], Floats]
@@ -52,8 +52,8 @@ class Clicks:
     """Rows as the cohort model sees them. Times are in days.
 
     Attributes:
-        codes: The table's, followed by its column `segment` if it has one: a further field, which
-            the row model does not know.
+        codes: The table's fields, followed by its column `segment` if it has one: a further field,
+            which the row model does not know.
         weight: How many clicks the row is worth as evidence.
         elapsed: From the click to the end of observation; 0 if it came later.
         delay: NaN where no conversion has been seen.
@@ -103,13 +103,13 @@ class Clicks:
     ) -> "Clicks":
         """Exactly the table's rows."""
         codes, elapsed = table.codes(), table.elapsed.astype(np.float64)
-        rate = np.clip(model.cvr(codes), 1e-9, 0.999)
+        rate = np.clip(table.apply(model.cvr), 1e-9, 0.999)
         speed: Floats = np.zeros(len(table))
         if model.arrived is None:
             chance = rate * curve.arrived(elapsed)
         else:
-            chance = rate * model.arrived(codes, elapsed)
-            half = model.arrived(codes, np.full(len(table), curve.quantile(0.5)))
+            chance = rate * table.apply(model.arrived, elapsed)
+            half = table.apply(model.arrived, np.full(len(table), curve.quantile(0.5)))
             speed = log_odds(np.clip(half, 0.02, 0.98))
         if "segment" in table.columns:
             codes = np.column_stack([codes, table.columns["segment"].astype(codes.dtype)])

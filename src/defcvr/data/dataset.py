@@ -30,6 +30,7 @@ class Holdout:
     """The test rows, with final labels. Only scoring reads them.
 
     Attributes:
+        codes: Wide, as a `Predictor` reads them.
         identity: The source's own columns that say which row this is.
         user: Groups for the ranking metrics, numbered from 0.
         top_k: K of the ranking metrics.

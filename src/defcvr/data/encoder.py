@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from defcvr.data.table import Codes
+from defcvr.data.table import Codes, ExtraCodes
+from defcvr.data.times import DAY, HOUR, NEVER, Micros
 
 UNSEEN, MISSING, RARE, FIRST = range(4)
 """Every field's reserved codes. Its own values count from FIRST."""
@@ -94,14 +95,44 @@ class Attribute:
 
 
 @dataclass(frozen=True)
+class Cycle:
+    """A click's place in a cycle: its code is `FIRST + (time // step + phase) % steps`."""
+
+    name: str
+    step: int
+    steps: int
+    phase: int = 0
+
+    @property
+    def size(self) -> int:
+        return FIRST + self.steps
+
+    def encode(self, wall: Micros) -> Codes:
+        codes = FIRST + (wall // self.step + self.phase) % self.steps
+        return np.where(wall == NEVER, MISSING, codes).astype(np.int32)
+
+
+HOUR_OF_DAY = Cycle("hour", HOUR, 24)
+WEEKDAY = Cycle("weekday", DAY, 7, phase=3)
+"""Monday is first; 1970 began on a Thursday."""
+_CYCLES = {cycle.name: cycle for cycle in (HOUR_OF_DAY, WEEKDAY)}
+
+
+@dataclass(frozen=True)
 class Encoder:
     """The fields of a model: one per input column, then the side features.
+
+    After the fields come the extras, `fine` and then `cycles`, which only trees and `auto` read.
+    The codes of both together are the wide codes.
 
     Attributes:
         cross_bits: If above 0, logistic regression also gets every pair of fields, hashed into
             `2 ** cross_bits` buckets.
         pairs: Pairs of fields whose every combination has a bias of its own.
         stored_hash_keys: A stored model's `hash_keys`.
+        fine: Each numeric input again, in bins as narrow as a byte allows.
+        cycles: Those that the log's click times can tell.
+        time_column, zone: Where training found the click times, and the zone of its wall clock.
     """
 
     inputs: tuple[Categorical | Numeric, ...]
@@ -109,6 +140,10 @@ class Encoder:
     cross_bits: int = 0
     pairs: tuple[tuple[int, int], ...] = ()
     stored_hash_keys: tuple[int, ...] = ()
+    fine: tuple[Numeric, ...] = ()
+    cycles: tuple[Cycle, ...] = ()
+    time_column: str | None = None
+    zone: str | None = None
 
     @property
     def fields(self) -> tuple[Categorical | Numeric | Attribute, ...]:
@@ -120,13 +155,48 @@ class Encoder:
         return tuple(field.size for field in self.fields)
 
     @property
+    def extras(self) -> tuple[Numeric | Cycle, ...]:
+        return *self.fine, *self.cycles
+
+    @property
+    def columns(self) -> tuple[Categorical | Numeric | Attribute | Cycle, ...]:
+        """What each column of the wide codes stands for."""
+        return *self.fields, *self.extras
+
+    @property
+    def fine_columns(self) -> dict[str, int]:
+        """Each numeric input's name, and the position of its fine bins in the wide codes."""
+        return {each.name: at for at, each in enumerate(self.fine, len(self.fields))}
+
+    @property
+    def cycle_columns(self) -> dict[str, int]:
+        """The positions of `hour` and `weekday` in the wide codes, as far as the log has them."""
+        return {c.name: at for at, c in enumerate(self.cycles, len(self.fields) + len(self.fine))}
+
+    @property
     def hash_keys(self) -> tuple[int, ...]:
         """What each field adds to its codes before crosses are hashed, whatever its size."""
         usual = (at * _KEY_STRIDE % _KEY_RANGE for at in range(len(self.fields)))
         return self.stored_hash_keys or tuple(usual)
 
-    def encode(self, columns: pa.Table | pa.RecordBatch) -> Codes:
-        """Codes, rows x fields, from text (categorical) and float64 (numeric) columns."""
+    def encode(self, columns: pa.Table | pa.RecordBatch, wall: Micros | None = None) -> Codes:
+        """Wide codes, from text (categorical) and float64 (numeric) columns.
+
+        Args:
+            wall: The click times on the log's wall clock. Without them the cycles are MISSING.
+        """
+        return np.hstack([self.encode_fields(columns), self.encode_extras(columns, wall)])
+
+    def encode_extras(self, columns: pa.Table | pa.RecordBatch, wall: Micros | None) -> ExtraCodes:
+        codes = np.full((len(self.extras), len(columns)), MISSING, np.uint8)
+        for at, each in enumerate(self.extras):
+            if isinstance(each, Numeric):
+                codes[at] = each.encode(columns[each.name])
+            elif wall is not None:
+                codes[at] = each.encode(wall)
+        return np.ascontiguousarray(codes.T)
+
+    def encode_fields(self, columns: pa.Table | pa.RecordBatch) -> Codes:
         codes = np.empty((len(self.inputs), len(columns)), np.int32)
         for at, field in enumerate(self.inputs):
             codes[at] = MISSING if field == CONSTANT else field.encode(columns[field.name])
@@ -155,6 +225,10 @@ class Encoder:
             "attributes": attributes,
             "cross_bits": self.cross_bits,
             "pairs": self.pairs,
+            "fine": [{"name": f.name, "edges": f.edges} for f in self.fine],
+            "cycles": [cycle.name for cycle in self.cycles],
+            "time_column": self.time_column,
+            "zone": self.zone,
         }
 
     @classmethod
@@ -167,5 +241,12 @@ class Encoder:
         )
         side = tuple(Attribute(f["name"], f["of"], tuple(f["codes"])) for f in stored["attributes"])
         return cls(
-            inputs, side, stored["cross_bits"], tuple((a, b) for a, b in stored.get("pairs", ()))
+            inputs,
+            side,
+            stored["cross_bits"],
+            tuple((a, b) for a, b in stored.get("pairs", ())),
+            fine=tuple(Numeric(f["name"], tuple(f["edges"])) for f in stored.get("fine", ())),
+            cycles=tuple(_CYCLES[name] for name in stored.get("cycles", ())),
+            time_column=stored.get("time_column"),
+            zone=stored.get("zone"),
         )

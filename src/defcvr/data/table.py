@@ -1,16 +1,22 @@
 """The rows that a model learns from, whether they are ratings or clicks. Times are in days."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from defcvr.system.memory import release_pages
+
 Codes = NDArray[np.int32]
+ExtraCodes = NDArray[np.uint8]
 Floats = NDArray[np.floating]
 Flags = NDArray[np.bool_]
 Index = NDArray[np.integer]
+
+_ROWS_AT_ONCE = 2**18
 
 
 def sums(group: Index, values: ArrayLike | None, groups: int = 0) -> Floats:
@@ -50,6 +56,7 @@ class Table:
         propensity: The chance that the row was observed, if known.
         columns: Further values per row that a method's parts have prepared.
         rows: The positions in `store` of this table's rows; None for all.
+        extra: The codes of `Encoder.extras` for the rows of `store`, if there are any.
     """
 
     store: Codes
@@ -60,6 +67,7 @@ class Table:
     propensity: Floats | None = None
     columns: dict[str, Floats] = field(default_factory=dict)
     rows: Index | None = None
+    extra: ExtraCodes | None = None
 
     @classmethod
     def final(cls, codes: Codes, converted: Flags) -> "Table":
@@ -73,8 +81,27 @@ class Table:
 
     def codes(self, index: Index | slice = slice(None)) -> Codes:
         """The field codes of the chosen rows."""
+        return self._read(self.store, index)
+
+    def wide_codes(self, index: Index | slice = slice(None)) -> Codes:
+        """The field codes followed by the extra ones: what a `Predictor` reads."""
+        if self.extra is None:
+            return self.codes(index)
+        codes = np.hstack([self.codes(index), self._read(self.extra, index)])
+        release_pages(self.extra)  # It is seldom read, and need not add to the peak of training.
+        return codes
+
+    def _read(self, store: NDArray[Any], index: Index | slice = slice(None)) -> NDArray[Any]:
         rows = index if self.rows is None else self.rows[index]
-        return np.asarray(self.store[rows] if isinstance(rows, slice) else self.store.take(rows, 0))
+        return np.asarray(store[rows] if isinstance(rows, slice) else store.take(rows, 0))
+
+    def apply(self, function: Callable[..., Floats], *columns: Floats) -> Floats:
+        """`function(wide_codes(), *columns)`, without holding the codes of all rows at once."""
+        result = np.empty(len(self))
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            result[part] = function(self.wide_codes(part), *(column[part] for column in columns))
+        return result
 
     def field(self, at: int) -> Codes:
         """One field's codes, without copying the others."""
@@ -91,6 +118,7 @@ class Table:
             None if self.propensity is None else self.propensity[index],
             {name: column[index] for name, column in self.columns.items()},
             index if self.rows is None else self.rows[index],
+            self.extra,
         )
 
     def sample(self, count: int) -> Index:
@@ -105,6 +133,9 @@ class Table:
             return None if first is None else np.concatenate([first, second])
 
         shared = self.store is other.store and self.rows is not None and other.rows is not None
+        extra = self.extra if shared else None
+        if not shared and self.extra is not None and other.extra is not None:
+            extra = np.concatenate([self._read(self.extra), other._read(other.extra)])
         return Table(
             self.store if shared else np.concatenate([self.codes(), other.codes()]),
             both("converted"),
@@ -114,6 +145,7 @@ class Table:
             both("propensity"),
             columns={k: np.concatenate([v, other.columns[k]]) for k, v in self.columns.items()},
             rows=both("rows") if shared else None,
+            extra=extra,
         )
 
     def with_columns(self, **columns: Floats) -> "Table":

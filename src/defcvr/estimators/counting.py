@@ -44,7 +44,7 @@ class Counting(Estimator):
         predictor = Predictor(data.encoder, data.curve, (Additive(float(logit(mean)), tables),))
 
         held_out = data.validation
-        shown = predictor.cvr(held_out.codes()) * data.curve.arrived(held_out.elapsed)
+        shown = predictor.cvr(held_out.wide_codes()) * data.curve.arrived(held_out.elapsed)
         losses = log_losses(shown, held_out.converted)
         facts = {"val/log_loss": float(np.average(losses, weights=held_out.population_weight()))}
         return [Fit(trial, predictor, facts, [{"epoch": 0, **facts}]) for trial in trials]

@@ -92,7 +92,7 @@ def _validated(experiment: Experiment, data: Dataset, fit: Fit, with_auc: bool) 
         return record_of(experiment, fit.trial, error=fit.outcome)
     metrics = data.facts | fit.facts
     if with_auc:
-        auc = Ranking(fit.model.cvr(data.validation.codes()), data.validation.converted).auc()
+        auc = Ranking(fit.model.cvr(data.validation.wide_codes()), data.validation.converted).auc()
         if len(auc):
             metrics["val/auc"] = float(auc[0])
     return replace(record_of(experiment, fit.trial), metrics=metrics)

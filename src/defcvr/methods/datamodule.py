@@ -128,12 +128,13 @@ class CVRDataModule(LightningDataModule):
                 "This data has no test rows. Set as_of more than one window before the log ends."
             )
         columns = {"label": test.label, "weight": test.weight, "user": test.user}
+        fields = self.data.train.store.shape[1]
 
         def batch(rows: slice) -> dict[str, Tensor]:
             known = {
                 n: torch.tensor(values[rows]) for n, values in columns.items() if values is not None
             }
-            return {"codes": as_tensor(test.codes[rows]), **known}
+            return {"codes": as_tensor(test.codes[rows, :fields]), **known}
 
         slices = self._slices(len(test.label))
         return _Loader(len(slices), lambda: map(batch, slices))

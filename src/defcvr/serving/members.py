@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from defcvr.data.curve import DelayCurve
-from defcvr.data.encoder import FIRST, Categorical, Encoder
+from defcvr.data.encoder import FIRST, Attribute, Categorical, Encoder
 from defcvr.data.table import Codes, Floats
 
 Arrays = dict[str, np.ndarray]
 Fields = tuple[int, ...]
-"""The positions of the one field, or the pair of fields, that a table of effects depends on."""
+"""The positions of the one column, or the pair of columns, that a table of effects depends on."""
 
 
 class Stored(ABC):
@@ -24,8 +24,11 @@ class Stored(ABC):
 
     @property
     @abstractmethod
-    def sizes(self) -> tuple[int, ...]:
-        """How many codes each field had in training. The encoder may have grown since."""
+    def columns(self) -> Mapping[int, int]:
+        """The positions that it reads in the wide codes, and how many codes each had in training.
+
+        The encoder may have grown since.
+        """
 
     @abstractmethod
     def dump(self) -> tuple[dict[str, Any], Arrays]: ...
@@ -68,12 +71,25 @@ def as_trained(encoder: Encoder, sizes: Sequence[int]) -> Encoder:
     return trained
 
 
+def check_columns(columns: Mapping[int, int], encoder: Encoder) -> None:
+    """Raises a ValueError unless the encoder has a part's `columns`, as they were or grown."""
+    known = dict(enumerate(encoder.columns))
+    for at, size in columns.items():
+        if type(at) is not int or at not in known:
+            raise ValueError(f"a part reads column {at}, and there are {len(known)}")
+        least = FIRST if isinstance(known[at], Categorical | Attribute) else known[at].size
+        if not min(least, known[at].size) <= size <= known[at].size:
+            raise ValueError(
+                f"the sizes of '{known[at].name}' differ: {size} in a part, {known[at].size} now"
+            )
+
+
 @dataclass(frozen=True)
 class Additive(Member):
     """`intercept + sum of tables[fields][the row's codes in those fields]`.
 
     Attributes:
-        tables: Each has an axis for each of its fields. A field in a pair has a table of its own.
+        tables: Each has an axis for each of its fields, which may be any columns of the wide codes.
     """
 
     kind = "additive"
@@ -97,7 +113,16 @@ class Additive(Member):
         return np.concatenate([table.ravel() for table in self.tables.values()])
 
     @property
+    def columns(self) -> Mapping[int, int]:
+        return {
+            at: size
+            for fields, table in self.tables.items()
+            for at, size in zip(fields, table.shape, strict=True)
+        }
+
+    @property
     def sizes(self) -> tuple[int, ...]:
+        """Those that `from_vector` was given."""
         return tuple(len(table) for fields, table in self.tables.items() if len(fields) == 1)
 
     @property
@@ -127,7 +152,7 @@ class Additive(Member):
     ) -> Self:
         tables = {tuple(fields): arrays[str(at)] for at, fields in enumerate(stored["tables"])}
         member = cls(float(stored["intercept"]), tables)
-        sizes = as_trained(encoder, member.sizes).sizes
+        check_columns(sizes := member.columns, encoder)
         for fields, table in tables.items():
             if table.shape != tuple(sizes[at] for at in fields) or not np.isfinite(table).all():
                 raise ValueError(f"the effects of the fields {fields} do not fit, or are infinite")

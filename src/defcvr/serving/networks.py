@@ -67,6 +67,10 @@ class Network(Stored):
     def sizes(self) -> tuple[int, ...]:
         return self.encoder.sizes
 
+    @property
+    def columns(self) -> Mapping[int, int]:
+        return dict(enumerate(self.sizes))
+
     @abstractmethod
     def _build(self, setup: Setup) -> nn.Module: ...
 
@@ -92,11 +96,12 @@ class Network(Stored):
         self, function: Callable[..., Tensor], codes: Codes, *columns: Floats
     ) -> Floats:
         result, size = np.empty(len(codes)), rows_at_once(self.module)
+        fields = codes[:, : len(self.sizes)]
         with torch.no_grad():
             for start in range(0, len(codes), size):
                 part = slice(start, start + size)
                 extra = (torch.tensor(c[part], dtype=torch.float32)[:, None] for c in columns)
-                result[part] = function(as_tensor(codes[part]), *extra).mean(1).numpy()
+                result[part] = function(as_tensor(fields[part]), *extra).mean(1).numpy()
         return result
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:

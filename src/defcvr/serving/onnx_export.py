@@ -30,7 +30,8 @@ RULES = (
     "One input per column, of shape (rows,). A numeric column is float64, NaN where missing. "
     "A categorical column is text without surrounding spaces, in Unicode NFC, '' where missing; "
     "write whole numbers in decimal digits. '7.0' counts as '7', and 'True' and 'TRUE' as 'true' "
-    "(likewise 'false'). The output 'cvr' is float32, of shape (rows,)."
+    "(likewise 'false'). There is no input for the time of the click, so any effect of its hour "
+    "or weekday is left out. The output 'cvr' is float32, of shape (rows,)."
 )
 
 
@@ -50,12 +51,15 @@ class _Scorer(nn.Module):
         ]
         for side in self.encoder.attributes:
             codes.append(torch.tensor(side.codes).index_select(0, codes[side.of]))
-        logit = torch.zeros_like(codes[0], dtype=torch.float32)
+        named = {f.name: column for f, column in zip(self.encoder.inputs, columns, strict=True)}
+        codes += [_binned(named[fine.name], fine) for fine in self.encoder.fine]
+        codes += [torch.full_like(codes[0], MISSING) for _ in self.encoder.cycles]
+        logit, now = torch.zeros_like(codes[0], dtype=torch.float32), self.encoder.columns
         for member in self.members:
-            known = [
-                column if size == now else column.where(column < size, UNSEEN)
-                for column, size, now in zip(codes, member.sizes, self.encoder.sizes, strict=False)
-            ]
+            known = {
+                at: codes[at] if size == now[at].size else codes[at].where(codes[at] < size, UNSEEN)
+                for at, size in member.columns.items()
+            }
             logit = logit + _logit(member, known)
         for track in self.tracks:
             if track.field is None:
@@ -66,9 +70,9 @@ class _Scorer(nn.Module):
         return logit.sigmoid()
 
 
-def _logit(member: Member, codes: list[Tensor]) -> Tensor | float:
+def _logit(member: Member, codes: dict[int, Tensor]) -> Tensor | float:
     if isinstance(member, BackboneNetwork):
-        return member.scale * member.module(torch.stack(codes, 1)).mean(1)
+        return member.scale * member.module(torch.stack([*codes.values()], 1)).mean(1)
     assert isinstance(member, Additive)
     effects = (
         torch.from_numpy(table.astype(np.float32))[tuple(codes[at] for at in fields)]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from defcvr.config.settings import Settings, checked
-from defcvr.data.encoder import UNSEEN
+from defcvr.data.encoder import MISSING, UNSEEN
 from defcvr.data.io.writing import without_clashes, writing
 from defcvr.data.logs import LogSource, streams
 from defcvr.data.logs.settings import accepted_by, as_setting
@@ -65,11 +65,15 @@ class ScoringSummary:
 
     Attributes:
         unseen: Per column, the rows whose value training never met.
+        time_column: Where the click times were sought, if the model reads them.
+        timed: The rows that had one.
     """
 
     rows: int = 0
     unseen: Counter[str] = field(default_factory=Counter)
     blank_rows: int = 0
+    time_column: str | None = None
+    timed: int = 0
 
     def sentences(self) -> list[str]:
         shares = [
@@ -81,6 +85,15 @@ class ScoringSummary:
             f"Scored {counted(self.rows, 'row')}.",
             f"Values unseen in training: {', '.join(shares) or 'none'}.",
         ]
+        if self.time_column and self.timed:
+            rest = counted(self.rows - self.timed, "row")
+            lacking = f"; scored {rest} without one" if self.timed < self.rows else ""
+            lines.append(f"Used the time of the click in '{self.time_column}'{lacking}.")
+        elif self.time_column:
+            lines.append(
+                f"Found no click times in '{self.time_column}', so the hour and the weekday are "
+                "left out. If another column holds them, set click_time."
+            )
         if self.blank_rows:
             lines.append(f"Skipped {counted(self.blank_rows, 'blank row')}.")
         return lines
@@ -91,13 +104,20 @@ def _scored(
 ) -> Iterator[tuple[pa.RecordBatch, dict[str, Floats]]]:
     clock = model.curve.clock
     reach = settings.reach(clock)
+    encoder, time, click_time = model.encoder, settings.click_time, None
+    if model.reads_click_time:
+        click_time, summary.time_column = time, time or encoder.time_column
+        time = None if settings.as_of is None else time
+    else:  # Times that are not needed must not be refused.
+        encoder = replace(encoder, time_column=None)
     for batch in streams.read(
         source,
-        model.encoder,
+        encoder,
         model.about.get("reading", {}) | settings.dataset,
         number=settings.elapsed,
-        time=settings.click_time,
+        time=time,
         as_of=settings.as_of,
+        click_time=click_time,
         resolution=clock.resolution,
     ):
         codes = batch.codes
@@ -109,6 +129,8 @@ def _scored(
             pending = model.pending(codes, elapsed, model.cvr(codes, elapsed))
             scores["cvr_pending"] = np.where(np.isnan(batch.elapsed), np.nan, pending)
         summary.rows, summary.blank_rows = summary.rows + len(codes), batch.blank_rows
+        if summary.time_column:  # The last column is a cycle's.
+            summary.timed += int(np.count_nonzero(codes[:, -1] != MISSING))
         for column, values in zip(model.encoder.inputs, codes.T, strict=False):
             summary.unseen[column.name] += int(np.count_nonzero(values == UNSEEN))
         yield batch.rows, scores

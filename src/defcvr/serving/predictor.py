@@ -26,7 +26,7 @@ class StreamState:
 
 @dataclass(frozen=True)
 class Predictor:
-    """`cvr = sigmoid(sum of the members' logits + the level)`.
+    """`cvr = sigmoid(sum of the members' logits + the level)`, from wide codes.
 
     Attributes:
         curve: The log's delay curve, which serves all rows unless there is a `delay` model.
@@ -43,6 +43,12 @@ class Predictor:
     value: tuple[Member, ...] = ()
     stream: StreamState | None = None
     about: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def reads_click_time(self) -> bool:
+        """Whether the hour or the weekday of a click changes its `cvr`."""
+        cycles = self.encoder.cycle_columns.values()
+        return any(at in member.columns for member in self.members for at in cycles)
 
     def logit(self, codes: Codes, elapsed: Floats | None = None) -> Floats:
         """Of a click made now or, with `elapsed`, that long before the cut-off."""
@@ -75,10 +81,12 @@ class Predictor:
 
     def _as_known_to(self, part: Stored, codes: Codes) -> Codes:
         """A value that the encoder has gained since the part was trained is unseen to it."""
-        count = len(part.sizes)
-        if part.sizes == self.encoder.sizes[:count]:
-            return codes
-        return np.where(codes[:, :count] < part.sizes, codes[:, :count], UNSEEN)
+        now = self.encoder.columns
+        if grown := {at: size for at, size in part.columns.items() if size < now[at].size}:
+            codes = codes.copy()
+            for at, size in grown.items():
+                codes[codes[:, at] >= size, at] = UNSEEN
+        return codes
 
 
 def describe(method: str, data: Dataset, notes: Sequence[str] = ()) -> dict[str, Any]:

@@ -14,7 +14,8 @@ from safetensors import SafetensorError
 
 from defcvr.cohorts.level import Level
 from defcvr.data.curve import DelayCurve
-from defcvr.data.encoder import Categorical, Encoder
+from defcvr.data.encoder import Categorical, Encoder, Numeric
+from defcvr.data.times import TimeAxis
 from defcvr.errors import DefcvrError
 from defcvr.serving.members import Arrays, Stored
 from defcvr.serving.migrations import from_format_1
@@ -169,12 +170,19 @@ def _ascends(values: Sequence[float], slack: float = 0.0) -> bool:
 
 
 def _check_encoder(encoder: Encoder) -> None:
-    for field in encoder.inputs:
+    for field in (*encoder.inputs, *encoder.fine):
         if not isinstance(field, Categorical):
             if not _ascends(field.edges):
                 raise ValueError(f"the edges of '{field.name}' do not ascend")
         elif len({*field.values, *field.rare}) < len(field.values) + len(field.rare):
             raise ValueError(f"a value of '{field.name}' stands twice")
+    numbers = {field.name for field in encoder.inputs if isinstance(field, Numeric)}
+    for fine in encoder.fine:
+        if fine.name not in numbers or fine.size > 256:
+            raise ValueError(f"the fine bins of '{fine.name}' are too many, or of no number")
+    if encoder.cycles and not isinstance(encoder.time_column, str):
+        raise ValueError("the column of click times has no name")
+    TimeAxis(encoder.zone).wall(0)  # An unknown zone raises a ValueError.
     for side in encoder.attributes:
         if len(side.codes) != encoder.inputs[side.of].size or min(side.codes) < 0:
             raise ValueError(f"'{side.name}' needs a code for each value of its field")

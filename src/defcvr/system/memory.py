@@ -1,6 +1,8 @@
-"""Refusing work that cannot fit in memory, before it starts."""
+"""Refusing work that cannot fit in memory, and giving back what is not needed."""
 
+import mmap
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -22,3 +24,12 @@ def require_memory(needed: float, what: str, remedy: str) -> None:
             f"{what} needs about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is "
             f"free. {remedy}"
         )
+
+
+def release_pages(block: Any) -> None:
+    """Gives back the memory of a buffer or array that maps a file, until it is next read."""
+    while hasattr(block, "base"):
+        block = block.base
+    block = block.obj if isinstance(block, memoryview) else block
+    if isinstance(block, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        block.madvise(mmap.MADV_DONTNEED)

@@ -24,11 +24,16 @@ _MARK_NAMES = {".": "point", ",": "comma"}
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns to read, by what they hold."""
+    """The columns to read, by what they hold.
+
+    Attributes:
+        optional_times: Read from the inputs that have them.
+    """
 
     texts: Sequence[str] = ()
     numbers: Sequence[str] = ()
     times: Sequence[str] = ()
+    optional_times: Sequence[str] = ()
 
     @property
     def names(self) -> list[str]:
@@ -78,7 +83,7 @@ class Reader:
                 yield pending.result()
 
     def _chunks(self, scan: "_InputScan", whole_rows: bool, advance: Advance) -> Iterator["Chunk"]:
-        only_features = whole_rows and len(scan.input.names) == len(scan.wanted)
+        only_features = whole_rows and len(scan.input.names) == max(len(scan.required), 1)
         skips_blanks, start = scan.input.delimiter and not only_features, 1
         for rows in scan.input.batches(None if whole_rows else scan.wanted, advance):
             chunk = Chunk(scan, rows, np.arange(start, start + len(rows)))
@@ -109,6 +114,9 @@ class _InputScan:
     """An input with its columns found. It looks through the whole input to settle a doubt."""
 
     def __init__(self, reader: Reader, input: Input, columns: Columns) -> None:
+        self.required = {input.find(name) for name in columns.names}
+        present = filter(input.has, columns.optional_times)
+        columns = replace(columns, times=[*columns.times, *present])
         self.reader, self.input, self._columns = reader, input, columns
         self.actual = {name: input.find(name) for name in columns.names}
         self.wanted = list(dict.fromkeys(self.actual.values())) or input.names[:1]

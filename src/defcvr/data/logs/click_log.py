@@ -73,11 +73,11 @@ class ClickLog:
 
     def clicks(self) -> Table:
         """Every click before the cut-off: the training and the validation rows together."""
-        return self.snapshot.train_table(self.encoding.train)
+        return self.snapshot.train_table(self.encoding.train, self.encoding.extra["train"])
 
     def earlier(self) -> Table | None:
         """A sample of the clicks before a short `train_period`, to learn the long delays from."""
-        return self.snapshot.earlier_table(self.encoding.earlier)
+        return self.snapshot.earlier_table(self.encoding.earlier, self.encoding.extra["earlier"])
 
     def load(self, seed: int) -> Dataset:
         source, snapshot = self.source, self.snapshot
@@ -123,7 +123,7 @@ class ClickLog:
     def _holdout(self) -> Holdout:
         snapshot, rows, roles = self.snapshot, self.snapshot.test, self.events.roles
         return Holdout(
-            self.encoding.test,
+            np.hstack([self.encoding.test, self.encoding.extra["test"]]),
             snapshot.labels(rows),
             self.encoding.identity,
             snapshot.column(roles.weight, rows),

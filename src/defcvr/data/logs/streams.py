@@ -26,6 +26,7 @@ class EncodedRows:
 
     Attributes:
         rows: From a file, all its columns unchanged; from a frame, only those that were read.
+        codes: Wide.
         elapsed: The `number` column, or the days from the `time` column to `as_of`; NaN if empty.
         blank_rows: How many were skipped so far.
     """
@@ -44,6 +45,7 @@ def read(
     number: str | None = None,
     time: str | None = None,
     as_of: str | None = None,
+    click_time: str | None = None,
     resolution: float = 0.0,
 ) -> Iterator[EncodedRows]:
     """The rows of a file, folder, glob or frame, converted as in training; at least one batch.
@@ -54,6 +56,8 @@ def read(
         number: A further column to read, of elapsed times.
         time: Or a column of click times, whose elapsed time at `as_of` is wanted. It is counted in
             whole ticks of `resolution` days, as in training.
+        click_time: The column that gives the hour and the weekday. By default it is the encoder's
+            `time_column`, in the inputs that have one.
     """
     if time and as_of is None:
         raise DefcvrError(f"Set as_of to the moment up to which time since '{time}' is counted.")
@@ -63,7 +67,13 @@ def read(
     reader = Reader(options, None if conventions is None else Conventions(**conventions))
     texts = [field.name for field in encoder.inputs if isinstance(field, Categorical)]
     numbers = [f.name for f in encoder.inputs if isinstance(f, Numeric) and f != CONSTANT]
-    wanted = Columns(texts, [*numbers, number] if number else numbers, [time] if time else [])
+    clock_column = click_time or encoder.time_column
+    wanted = Columns(
+        texts,
+        [*numbers, number] if number else numbers,
+        [name for name in (time, click_time) if name],
+        [clock_column] if clock_column else [],
+    )
     is_file = isinstance(source, str | Path)
     inputs: list[Input] = (
         open_files(source, wanted.names, options) if is_file else [FrameInput(source, "The table")]
@@ -80,13 +90,20 @@ def read(
         columns = {name: chunk.text(name) for name in texts}
         columns |= {name: chunk.number(name) for name in numbers}
         features = pa.record_batch(columns) if columns else chunk.rows.select([])
-        elapsed = None
+        times = {
+            name: chunk.time(name)
+            for name in {time, clock_column}
+            if name and chunk.input.has(name)
+        }
+        elapsed = wall = None
+        if clock_column in times:
+            wall = TimeAxis(encoder.zone or reader.zone).local(times[clock_column])
         if time:
-            elapsed = days_since(chunk.time(time))
+            elapsed = days_since(times[time])
             chunk.require(time, ~(elapsed < 0), f"is after as_of={as_of}. Choose a later as_of.")
         elif number:
             elapsed = np.asarray(chunk.number(number))
             chunk.require(number, ~(elapsed < 0), "is below 0, which no elapsed time can be.")
-        return EncodedRows(chunk.rows, encoder.encode(features), elapsed, reader.blank_rows)
+        return EncodedRows(chunk.rows, encoder.encode(features, wall), elapsed, reader.blank_rows)
 
     return reader.read(inputs, wanted, convert, "Scoring", whole_rows=is_file)

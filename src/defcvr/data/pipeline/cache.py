@@ -17,8 +17,9 @@ from numpy.typing import DTypeLike
 
 from defcvr.errors import DefcvrError
 from defcvr.system.files import SCRATCH, atomic, cache_folder
+from defcvr.system.memory import release_pages
 
-_FORMAT = 4
+_FORMAT = 5
 """Raise this whenever the same files and settings come to be read or encoded differently."""
 _SIZES = "sizes.json"
 _DIGEST = re.compile("[0-9a-f]{32}")
@@ -55,8 +56,7 @@ class CacheEntry:
     def release(self) -> None:
         """Gives back the memory behind the mapped files; they are read again when next used."""
         for block in self._blocks.values():
-            if isinstance(block, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-                block.madvise(mmap.MADV_DONTNEED)
+            release_pages(block)
         pa.default_memory_pool().release_unused()
 
     def put_table(self, name: str, batches: Iterable[pa.RecordBatch | pa.Table]) -> None:

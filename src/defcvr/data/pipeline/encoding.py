@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from defcvr.data.encoder import CONSTANT, Categorical, Encoder, Numeric
+from defcvr.data.encoder import CONSTANT, HOUR_OF_DAY, WEEKDAY, Categorical, Encoder, Numeric
 from defcvr.data.pipeline import relational
 from defcvr.data.pipeline.cache import CacheEntry, cached
 from defcvr.data.pipeline.snapshot import Snapshot
-from defcvr.data.table import Codes, Floats, Index
+from defcvr.data.table import Codes, ExtraCodes, Floats, Index
+from defcvr.data.times import DAY, TimeGrid
 from defcvr.data.weights import click_counts
 from defcvr.system.progress import progress
 
@@ -18,6 +19,11 @@ _MOST_HALVINGS = 5
 """With 16 bins, the outermost then holds one row in 512."""
 _LEAST_IN_TAIL = 100
 """Clicks. A plain penalty would shrink a smaller bin's effect to less than its neighbour's."""
+_FINE_BINS = 240
+"""With the tails' bins and the reserved codes, this fits in a byte. LightGBM makes 255."""
+_FINE_ROWS = 500_000
+"""The fine bins are placed on a sample of at most this size, as LightGBM places its own."""
+_SETS = "train", "test", "unclicked", "earlier"
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,8 @@ class Encoding:
     """Encodes a snapshot, or finds the result in the cache.
 
     Attributes:
-        train, test, unclicked, earlier: The codes of those rows; of the last, the sample's.
+        train, test, unclicked, earlier: The field codes of those rows; of the last, the sample's.
+        extra: The extra codes of each, by those names.
         identity: The key, the click time and the features of the test rows.
     """
 
@@ -48,30 +55,34 @@ class Encoding:
         entry = cached(key, lambda entry: _encode(entry, snapshot, settings))
         self.encoder = Encoder.from_json(entry.json("encoder"))
         self.train, self.test, self.unclicked, self.earlier = (
-            entry.array(name, np.int32).reshape(-1, len(self.encoder.inputs))
-            for name in ("train", "test", "unclicked", "earlier")
+            entry.array(name, np.int32).reshape(-1, len(self.encoder.inputs)) for name in _SETS
         )
+        self.extra: dict[str, ExtraCodes] = {
+            name: entry.array(f"{name}_extra", np.uint8).reshape(-1, len(self.encoder.extras))
+            for name in _SETS
+        }
         self.identity = entry.table("identity")
 
 
 def _encode(entry: CacheEntry, snapshot: Snapshot, settings: EncodingSettings) -> None:
     events, encoder = snapshot.events, _fit_encoder(snapshot, settings)
     entry.put_json("encoder", encoder.to_json())
-    sets = {
-        "train": snapshot.train,
-        "test": snapshot.test,
-        "unclicked": snapshot.unclicked,
-        "earlier": snapshot.earlier_sample,
-    }
-    with progress("Encoding", sum(map(len, sets.values()))) as advance:
+    sets = snapshot.train, snapshot.test, snapshot.unclicked, snapshot.earlier_sample
+    with progress("Encoding", 2 * sum(map(len, sets))) as advance:
 
         def codes(rows: Index) -> Iterator[Codes]:
             for chosen, batch in events.batches(rows):
-                yield encoder.encode(events.features(batch))
+                yield encoder.encode_fields(events.features(batch))
                 advance(len(chosen))
 
-        for name, rows in sets.items():
+        def extra_codes(rows: Index) -> Iterator[ExtraCodes]:
+            for chosen, batch in events.batches(rows):
+                yield encoder.encode_extras(events.features(batch), snapshot.click_times(chosen))
+                advance(len(chosen))
+
+        for name, rows in zip(_SETS, sets, strict=True):
             entry.put_array(name, codes(rows))
+            entry.put_array(f"{name}_extra", extra_codes(rows))
     identity = (events.identity(*piece, features=True) for piece in events.batches(snapshot.test))
     entry.put_table("identity", map(pa.record_batch, identity))
 
@@ -87,19 +98,37 @@ def _fit_encoder(snapshot: Snapshot, settings: EncodingSettings) -> Encoder:
         common = min(int((counts >= settings.min_count).sum()), settings.max_values)
         return Categorical(name, tuple(values[:common]), tuple(values[common:]))
 
-    def numeric(name: str) -> Numeric:
+    def numeric(name: str) -> tuple[Numeric, Numeric]:
+        """The field, and its fine bins."""
         numbers = events.number(name)[rows]
         known = ~np.isnan(numbers)
-        weights = None if weight is None else weight[known]
-        return Numeric(name, settings.edges(numbers[known], settings.bins, weights))
+        numbers, weights = numbers[known], None if weight is None else weight[known]
+        coarse = settings.edges(numbers, settings.bins, weights)
+        if len(numbers) > _FINE_ROWS:
+            sample = np.random.default_rng(0).integers(len(numbers), size=_FINE_ROWS)
+            numbers, weights = numbers[sample], None if weights is None else weights[sample]
+        return Numeric(name, coarse), Numeric(name, quantile_edges(numbers, _FINE_BINS, weights))
 
     inputs: list[Categorical | Numeric] = []
+    fine = []
     with progress("Learning the features", len(roles.features)) as advance:
         for name in roles.features:
-            inputs.append(categorical(name) if name in roles.categorical else numeric(name))
+            if name in roles.categorical:
+                inputs.append(categorical(name))
+            else:
+                coarse, narrow = numeric(name)
+                inputs.append(coarse)
+                fine.append(narrow)
             events.release()
             advance()
-    return Encoder(tuple(inputs) or (CONSTANT,))
+    whole_days = TimeGrid.fitting(events.axis, events.click_time[rows]).tick == DAY
+    return Encoder(
+        tuple(inputs) or (CONSTANT,),
+        fine=tuple(fine),
+        cycles=(WEEKDAY,) if whole_days else (HOUR_OF_DAY, WEEKDAY),
+        time_column=roles.click_time,
+        zone=events.axis.zone,
+    )
 
 
 def by_frequency(text: pa.Array, weight: Floats | None = None) -> tuple[list[str], np.ndarray]:

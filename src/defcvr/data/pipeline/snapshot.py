@@ -13,7 +13,7 @@ from defcvr.data.pipeline.events import Events
 from defcvr.data.pipeline.faults import Fault, faulty_cells, refuse_weightless
 from defcvr.data.pipeline.observation import StalledFeed, latest_time, stalled_feed
 from defcvr.data.pipeline.relational import collect, local
-from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table
+from defcvr.data.table import Clock, Codes, ExtraCodes, Flags, Floats, Index, Table
 from defcvr.data.times import DAY, NEVER, TICKS, Micros, TimeGrid, in_words
 from defcvr.data.weights import tempered
 from defcvr.errors import DefcvrError, counted, suggest
@@ -231,19 +231,21 @@ class Snapshot:
         rows = self.earlier[self._follow_up(self.earlier)[0] <= 2 * self.clock.maturity]
         return rows[:: len(rows) // _MOST_EARLIER + 1]
 
-    def train_table(self, codes: Codes) -> Table:
+    def train_table(self, codes: Codes, extra: ExtraCodes | None = None) -> Table:
         weight = self.tempered_weight
         propensity = self.column(self.events.roles.propensity, self.train)
-        return Table(codes, self.converted, self.delay, self.elapsed, weight, propensity)
+        return Table(
+            codes, self.converted, self.delay, self.elapsed, weight, propensity, extra=extra
+        )
 
-    def earlier_table(self, codes: Codes) -> Table | None:
+    def earlier_table(self, codes: Codes, extra: ExtraCodes | None = None) -> Table | None:
         """The rows of `earlier_sample`, if there are any."""
         if not len(rows := self.earlier_sample):
             return None
         roles, (elapsed, delay) = self.events.roles, self._follow_up(rows)
         weight = tempered(self.column(roles.weight, rows), delay, elapsed, self.clock)
         propensity = self.column(roles.propensity, rows)
-        return Table(codes, ~np.isnan(delay), delay, elapsed, weight, propensity)
+        return Table(codes, ~np.isnan(delay), delay, elapsed, weight, propensity, extra=extra)
 
     @cached_property
     def counts(self) -> dict[str, int]:

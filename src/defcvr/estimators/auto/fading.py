@@ -13,16 +13,11 @@ from scipy.special import expit
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Codes, Floats, Table
 from defcvr.data.weights import sampling_noise, worth
-from defcvr.delays.deadline import EarlierCutoff
 from defcvr.estimators.additive.backfitting import Prior, score_and_information
 from defcvr.estimators.auto.level import with_mean
 from defcvr.serving.members import Additive, Fields
 from defcvr.serving.predictor import Predictor
 
-_LATER_SHARE = 0.15
-"""Of the evidence, for the later clicks: enough to measure slopes, and most is left to fit on."""
-_LEAST_CONVERSIONS = 100
-"""On either side of the earlier day. With fewer, a slope is mostly noise."""
 _MOST_ROWS = 200_000
 _SPREAD = 0.2
 """The prior standard deviation of a slope around 1, if effects do fade."""
@@ -33,29 +28,6 @@ _LARGE = 0.05
 
 Name = tuple[str, Fields]
 """A term: the `own` effects of a field or pair, their `smooth` centres, or the `factors`."""
-
-
-def replayed(data: Dataset) -> Dataset | None:
-    """The log as of an earlier day, with the later clicks to validate on; None if too small."""
-    table = data.train
-    order = np.argsort(table.elapsed)
-    shown = np.cumsum(data.curve.arrived(table.elapsed[order]) * worth(table)[order])
-    place = min(np.searchsorted(shown, _LATER_SHARE * shown[-1]), len(table) // 3)
-    deadline = float(table.elapsed[order[place]])
-    recent = table.elapsed <= deadline + data.clock.resolution / 2
-    if min(table.converted[recent].sum(), table.converted[~recent].sum()) < _LEAST_CONVERSIONS:
-        return None
-    replay = EarlierCutoff.of(table, data.curve, deadline)
-    earlier = replace(
-        table,
-        converted=table.converted & ~replay.missed,
-        delay=np.where(replay.missed, np.float32(np.nan), table.delay),
-        elapsed=table.elapsed - np.float32(deadline),
-    ).take(np.flatnonzero(replay.kept))
-    if earlier.converted.sum() < _LEAST_CONVERSIONS:
-        return None
-    later = table.take(np.flatnonzero(~replay.kept))
-    return replace(data, train=earlier, validation=later, eventual=None)
 
 
 def shortfall(then: Predictor, now: Predictor, replay: Dataset) -> float:
@@ -78,7 +50,7 @@ def shortfall(then: Predictor, now: Predictor, replay: Dataset) -> float:
     if not usual.any():
         return 1.0
     old, new = (
-        worth(table) @ now.cvr(table.codes()) / (worth(table) @ then.cvr(table.codes()))
+        worth(table) @ now.cvr(table.wide_codes()) / (worth(table) @ then.cvr(table.wide_codes()))
         for table in (earlier, later.take(np.flatnonzero(usual)))
     )
     return max(float(new / old), 1.0)
@@ -113,13 +85,13 @@ class Terms:
         make a field that slows conversions look like one whose effect has faded.
         """
         later = later.take(later.sample(min(len(later), _MOST_ROWS)))
-        terms = self.values(later.codes())
+        terms = self.values(later.wide_codes())
         terms = {
             name: values - values.mean() for name, values in terms.items() if values.std() > 0.01
         }
         design = np.column_stack([np.ones(len(later)), *terms.values()])
         weight, offset = worth(later) / sampling_noise(later), later.columns.get("offset", 0.0)
-        arrived = np.clip(final.arrived(later.codes(), later.elapsed), 1e-6, 1 - 1e-9)
+        arrived = np.clip(final.arrived(later.wide_codes(), later.elapsed), 1e-6, 1 - 1e-9)
         start = np.append(
             np.log(weight @ later.converted / (weight @ arrived)), np.ones(len(terms))
         )
@@ -153,5 +125,5 @@ class Terms:
             tables[fields] = own * (effects - centres) + smooth * centres
         factors = (each.scaled(slopes.get(("factors", ()), 1.0)) for each in self.model.members[1:])
         faded = replace(self.model, members=(Additive(self._additive.intercept, tables), *factors))
-        codes = table.codes(table.sample(min(len(table), _MOST_ROWS)))
+        codes = table.wide_codes(table.sample(min(len(table), _MOST_ROWS)))
         return with_mean(faded, codes, self.model.cvr(codes))

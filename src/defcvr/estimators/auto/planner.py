@@ -21,10 +21,11 @@ from defcvr.errors import DefcvrError, NotApplicableError
 from defcvr.estimators.additive.backfitting import Prior, find_prior
 from defcvr.estimators.auto.change import Change, describe_level
 from defcvr.estimators.auto.correction import Correction, choose_correction
-from defcvr.estimators.auto.fading import Name, Terms, replayed, shortfall
+from defcvr.estimators.auto.fading import Name, Terms, shortfall
 from defcvr.estimators.auto.level import with_mean
 from defcvr.estimators.base import Estimator, Fit, FitContext, untrained_delay
 from defcvr.estimators.neural import Neural
+from defcvr.estimators.replay import replayed
 from defcvr.serving.members import Member
 from defcvr.serving.networks import BackboneNetwork, DelayNetwork
 from defcvr.serving.predictor import Predictor
@@ -112,7 +113,7 @@ class _Steps:
 
         model = final.model
         if self.correction.offset:
-            model = with_mean(model, data.validation.codes(), data.validation.converted)
+            model = with_mean(model, data.validation.wide_codes(), data.validation.converted)
         slopes: dict[Name, float] = {}
         lift = 1.0
         if not keeps_validation:
