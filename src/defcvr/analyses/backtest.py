@@ -15,11 +15,11 @@ from defcvr.config.recipe import Config
 from defcvr.data.dataset import Source
 from defcvr.data.logs import ClickSource
 from defcvr.data.pipeline.notes import describe_rows
-from defcvr.data.table import Floats
+from defcvr.data.times import DAY, in_words
 from defcvr.errors import DefcvrError
 from defcvr.experiments.inputs import inputs_of
 from defcvr.experiments.rolling import Cutoffs, whole
-from defcvr.metrics.bootstrap import bootstrap
+from defcvr.metrics.jackknife import FEWEST_DAYS, day_blocks, day_count, ratio_margin
 from defcvr.metrics.scores import log_losses, reliability
 from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
@@ -37,6 +37,7 @@ class MethodScores:
     """A method over all the cut-offs where it applies, with 95% intervals.
 
     Attributes:
+        conversions: How many its test clicks brought, by their weights.
         excess: The share by which its log loss exceeds the chosen method's on the same clicks.
         calibration: Predicted over actual conversions.
         reliability: The mean prediction and the actual rate in each tenth of the predictions.
@@ -44,11 +45,23 @@ class MethodScores:
     """
 
     cutoffs: int
+    conversions: float
     log_loss: Estimate
     excess: Estimate
     calibration: Estimate
     reliability: list[tuple[float, float]]
     beaten: bool
+
+    @property
+    def predicted(self) -> float:
+        return self.conversions * self.calibration.value
+
+    def bids(self) -> str:
+        """A bid is in proportion to the predicted rate, so it is off by as much as the total."""
+        error = self.calibration.value - 1
+        if round(100 * error) == 0:
+            return "bids right on average"
+        return f"bids {abs(error):.0%} too {'high' if error > 0 else 'low'}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,6 +75,7 @@ class Backtest(AnalysisResult):
         segments: A row per method and segment: `method`, `segment`, `clicks`, `actual`,
             `predicted` and `calibration_ratio`.
         by: The column that makes the segments; None for click days.
+        window: In days; how long a label takes to be final.
     """
 
     command = "backtest"
@@ -72,6 +86,7 @@ class Backtest(AnalysisResult):
     table: pa.Table
     segments: pa.Table
     by: str | None
+    window: float
     notes: tuple[str, ...]
     inputs: tuple[Path, ...] = ()
 
@@ -83,22 +98,27 @@ class Backtest(AnalysisResult):
         )
 
     def verdict(self) -> str:
-        name = self.methods[0]
-        chosen, ignoring, waiting = map(self.standings.get, self.methods[:3])
-        assert chosen is not None
+        chosen = self.standings[self.methods[0]]
+        ignoring, waiting = map(self.standings.get, self.methods[1:3])
         if ignoring is None or not ignoring.beaten:
-            return "The correction does not pay here: ignoring the delay is not clearly worse."
-        gain = (
-            f"ignoring the delay adds {ignoring.excess.value:.2%} to the log loss of {name}, and "
-            f"predicts {ignoring.calibration.value:.0%} of the conversions where {name} predicts "
-            f"{chosen.calibration.value:.0%}"
-        )
-        if waiting is None:
-            return f"The correction pays: {gain}."
-        if waiting.beaten:
-            cost = f"{waiting.excess.value:.2%}"
-            return f"The correction pays: {gain}; waiting for final labels adds {cost} to the loss."
-        return f"Correct the delay, or wait for final labels, which is not clearly worse: {gain}."
+            answer = "The correction does not pay here: ignoring the delay is not clearly worse."
+        elif waiting is None:
+            answer = "The correction pays: it beats ignoring the delay, and waiting is impossible."
+        elif waiting.beaten:
+            answer = "The correction pays: it beats both ignoring the delay and waiting."
+        else:
+            answer = "Correct the delay, or wait for final labels, which is not clearly worse."
+        sentences = [
+            answer,
+            f"The test clicks brought {chosen.conversions:,.0f} conversions.",
+            f"With the correction, {self.methods[0]} predicted {chosen.predicted:,.0f}, which puts "
+            f"{chosen.bids()}.",
+        ]
+        wait = f"Waiting {in_words(self.window * DAY)} for final labels"
+        for choice, baseline in (("Ignoring the delay", ignoring), (wait, waiting)):
+            if baseline is not None:
+                sentences.append(f"{choice} {_outcome(baseline, chosen)}.")
+        return " ".join(sentences)
 
     def summary(self) -> str:
         lines = map(one_line, [self.verdict(), *self.notes])
@@ -136,8 +156,8 @@ class Backtest(AnalysisResult):
             columns,
             rows,
             note="delay=none ignores the delay; delay=mature trains only on clicks older than the "
-            "window. Brackets hold 95% bootstrap intervals over the test clicks. Each difference "
-            "in log loss is on the same clicks.",
+            "window. Brackets hold 95% intervals from resampling blocks of test days. Each "
+            "difference in log loss is on the same clicks.",
             formats=dict(zip(columns[2:], (".4f", "+.2%", ".3f"), strict=True)),
         )
 
@@ -154,7 +174,7 @@ class Backtest(AnalysisResult):
             [self.by or "Click date", "Clicks", "Conversions", *names],
             shown,
             caption=f"Predicted / actual by {self.by or 'click date'}",
-            note="Chance alone moves a ratio by about one over the root of the conversions."
+            note="Chance alone moves a ratio by at least one over the root of the conversions."
             + (rest if len(own) > len(shown) else ""),
             formats={"Conversions": ",.0f"} | dict.fromkeys(names, ".2f"),
         )
@@ -179,6 +199,12 @@ def backtest(
             listed = ", ".join(each.cutoff for each in refused)
             where = "any cut-off" if len(refused) == len(rounds) else listed
             notes.append(f"'{name}' does not apply at {where}: {refused[0].refusals[name]}")
+    if day_count(np.concatenate([each.time for each in rounds])) < FEWEST_DAYS:
+        notes.append(
+            f"The test clicks fall on fewer than {FEWEST_DAYS} days, so the intervals leave out "
+            "how days differ, and may be too narrow. Use more cutoffs or a longer "
+            "dataset.test_period."
+        )
     applied = {name: own for name in named if (own := [e for e in rounds if name in e.cvr])}
     rows: list[dict[str, Any]] = [
         {"method": name, "cutoff": each.cutoff, **each.metrics[name]}
@@ -192,6 +218,7 @@ def backtest(
         pa.table({key: [row.get(key) for row in rows] for key in columns}),
         pa.concat_tables(_segments(name, own) for name, own in applied.items()),
         by,
+        log.span().clock.window,
         (*notes, *read),
         inputs_of(source),
     )
@@ -216,36 +243,64 @@ def _with_baselines(configs: Sequence[Config]) -> dict[str, Config]:
     return named | {config["choices"]["method"]: config for config in configs}
 
 
+def _outcome(baseline: MethodScores, chosen: MethodScores) -> str:
+    """What a baseline would have done, as the rest of a sentence that begins with it."""
+    words = f"would have predicted {baseline.predicted:,.0f}"
+    if baseline.cutoffs < chosen.cutoffs:
+        words = (
+            f"was possible at {baseline.cutoffs} of {chosen.cutoffs} cut-offs, where it {words} of "
+            f"{baseline.conversions:,.0f}"
+        )
+    words += f", with {baseline.bids()}"
+    further_off = abs(baseline.calibration.value - 1) - abs(chosen.calibration.value - 1)
+    if baseline.beaten and further_off <= _CALIBRATION_GAIN:
+        return f"{words}, and would have priced single clicks less accurately"
+    return words
+
+
 def _method_scores(name: str, chosen: str, rounds: Sequence[CutoffResult]) -> MethodScores:
     label = np.concatenate([each.label for each in rounds])
     weight = np.concatenate([each.weight for each in rounds])
     cvr = np.concatenate([each.cvr[name] for each in rounds])
     rival = np.concatenate([each.cvr[chosen] for each in rounds])
-    losses = log_losses(cvr, label), log_losses(rival, label)
-    terms = weight * np.array([*losses, cvr, rival, label, np.ones(len(cvr))])
-
-    def statistic(times: Floats) -> Floats:
-        loss, rival_loss, *predicted, actual, total = terms @ times
-        ratio, rival_ratio = np.array(predicted) / (actual or np.nan)
-        further_off = abs(ratio - 1) - abs(rival_ratio - 1)
-        return np.array([loss / total, loss / rival_loss - 1, ratio, further_off])
-
-    if not weight @ label:
+    if not (conversions := float(weight @ label)):
         raise DefcvrError(
             f"None of the {len(label):,} test clicks of {name} converted, so there is nothing to "
             "score. Choose other cutoffs or a longer dataset.test_period."
         )
-    values, bounds = statistic(np.ones(len(cvr))), bootstrap(statistic, len(cvr))
-    loss, excess, calibration, _ = (
-        Estimate(value, interval=(low, high))
-        for value, (low, high) in zip(values.tolist(), bounds.T.tolist(), strict=True)
+    block = day_blocks(np.concatenate([each.time for each in rounds]), weight)
+    actual, predicted, rival_predicted, loss, rival_loss = (
+        weight * values
+        for values in (label, cvr, rival, log_losses(cvr, label), log_losses(rival, label))
     )
-    predicted, actual, _ = reliability(cvr, label, weight, 10)
-    points = list(zip(predicted.tolist(), actual.tolist(), strict=True))
-    _, least_excess, _, least_further_off = bounds[0]
-    clear = least_excess > 0 or least_further_off > _CALIBRATION_GAIN
-    beaten = bool(clear and excess.value >= _LOSS_GAIN)
-    return MethodScores(len(rounds), loss, excess, calibration, points, beaten)
+    mean_loss = _positive(*ratio_margin(loss, weight, block))
+    # The conversions are on top, since leaving out a block may leave none.
+    inverse, margin = ratio_margin(actual, predicted, block)
+    calibration = _positive(1 / inverse, margin / inverse**2)
+    excess, margin = ratio_margin(loss - rival_loss, rival_loss, block)
+    # |a| - |b| is the smaller of |a| - b and |a| + b. Unlike it, they have no kink, which a
+    # jackknife would miss.
+    error = np.sign(calibration.value - 1) * (predicted - actual) - _CALIBRATION_GAIN * actual
+    rival_error = rival_predicted - actual
+    leads = (ratio_margin(error + sign * rival_error, weight, block) for sign in (-1, 1))
+    clear = excess > margin or all(lead > chance for lead, chance in leads)
+    means, rates, _ = reliability(cvr, label, weight, 10)
+    return MethodScores(
+        len(rounds),
+        conversions,
+        mean_loss,
+        Estimate(excess, interval=(excess - margin, excess + margin)),
+        calibration,
+        list(zip(means.tolist(), rates.tolist(), strict=True)),
+        beaten=clear and excess >= _LOSS_GAIN,
+    )
+
+
+def _positive(value: float, margin: float) -> Estimate:
+    """The interval on the scale of logarithms, where it stays above 0 and allows for skew."""
+    with np.errstate(over="ignore"):
+        factor = float(np.exp(margin / value))
+    return Estimate(value, interval=(value / factor, value * factor))
 
 
 def _segments(name: str, rounds: Sequence[CutoffResult]) -> pa.Table:
@@ -259,8 +314,8 @@ def _segments(name: str, rounds: Sequence[CutoffResult]) -> pa.Table:
         )
         for each in rounds
     )
-    sums = [([], "count_all"), ("actual", "sum"), ("predicted", "sum")]
-    table = rows.group_by("segment", use_threads=False).aggregate(sums)
+    totals = [([], "count_all"), ("actual", "sum"), ("predicted", "sum")]
+    table = rows.group_by("segment", use_threads=False).aggregate(totals)
     table = table.select(["segment", "count_all", "actual_sum", "predicted_sum"])
     table = table.rename_columns(["segment", "clicks", "actual", "predicted"])
     table = table.sort_by([("clicks", "descending"), ("segment", "ascending")])

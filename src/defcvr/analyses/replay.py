@@ -20,11 +20,13 @@ class CutoffResult:
     """One cut-off's test rows, and what each method that applies there made of them.
 
     Attributes:
+        time: Of each click, in days whose whole numbers are midnights.
         segment: Each row's position in `segments`.
         refusals: Why the other methods do not apply.
     """
 
     cutoff: str
+    time: Floats
     label: Flags
     weight: Floats
     segment: Index
@@ -67,8 +69,9 @@ def _round(
         raise NotApplicableError("No conversion was seen before it.")
     groups, weight = log.groups(by), snapshot.column(log.events.roles.weight, snapshot.test)
     weight = np.ones(len(snapshot.test)) if weight is None else weight.astype(np.float64)
+    time = snapshot.click_times(snapshot.test) / DAY
     result = CutoffResult(
-        cutoff, snapshot.labels(snapshot.test), weight, groups.test, groups.labels
+        cutoff, time, snapshot.labels(snapshot.test), weight, groups.test, groups.labels
     )
     for name, config in configs.items():
         try:
