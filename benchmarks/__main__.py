@@ -21,21 +21,28 @@ BENCHMARKS = {
     "ddp": "scale:processes",
     "kills": "kills:kills",
     "coat": "accuracy:coat",
-    "purchases": "accuracy:purchases",
     "logs": "real_logs:replays",
     "truth": "accuracy:truth",
     "coverage": "forecasts:synthetic",
     "forecasts": "forecasts:purchases",
+    "log_forecasts": "real_logs:forecasts",
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
-    names = parser.parse_args().names or list(BENCHMARKS)
+    subset = parser.add_argument_group("a part of the benchmark `logs`")
+    subset.add_argument("--methods", nargs="+", help="such as auto, 'CatBoost*' or '*mature*'")
+    subset.add_argument("--logs", nargs="+", help="such as oulad or repeat_purchases")
+    subset.add_argument("--cutoffs", nargs="+", help="dates, in place of each log's own")
+    options = {key: value for key, value in vars(parser.parse_args()).items() if value}
+    names = options.pop("names", list(BENCHMARKS))
+    if options and names != ["logs"]:
+        parser.error("--methods, --logs and --cutoffs go with the benchmark logs alone")
     if unknown := set(names) - BENCHMARKS.keys():
         parser.error(f"there is no benchmark {unknown.pop()}")
     for name in names:
         with tempfile.TemporaryDirectory() as scratch:
             os.environ["DEFCVR_CACHE"] = f"{scratch}/cache"
-            for table in resolve_name(f"benchmarks.{BENCHMARKS[name]}")(Path(scratch)):
+            for table in resolve_name(f"benchmarks.{BENCHMARKS[name]}")(Path(scratch), **options):
                 print(table.markdown(), flush=True)
