@@ -25,3 +25,4 @@ hydra:
         horizon=7d                          adds the chance of converting within 7 days
         elapsed=COLUMN (in days), or
         click_time=COLUMN as_of=2024-03-01  adds the chance of converting still
+        click_time=COLUMN                   where the click times are, if the model uses them

@@ -70,13 +70,17 @@ def test_a_stacked_trial_equals_its_solo_fit_beside_trials_that_stop_or_diverge(
     np.testing.assert_allclose(predicted(result, data), predicted(solo(case), data), atol=2e-4)
     assert len(result.curves) == len(solo(case).curves)
     assert not first.failed
-    if case[1] not in ("counting", "auto"):
+    if case[1] not in ("counting", "auto", "lightgbm"):
         assert "Lower lr" in broken.outcome
 
 
 def test_a_batch_without_a_conversion_has_a_finite_loss_and_gradient(case):
     data, recipe = SOURCES[case[0]](), presets.load(case[1], dict(case[2]))
-    if case[1] in ("auto", "counting"):  # These are no modules, but their parts make one.
+    if case[1] in (
+        "auto",
+        "counting",
+        "lightgbm",
+    ):  # These are no modules, but their parts make one.
         recipe = replace(recipe, method=ComponentSpec("method", "defcvr.methods.Method"))
     method, datamodule = Method.for_data(recipe, data, [TRIAL]), CVRDataModule(data)
     table = method.prepare(data)

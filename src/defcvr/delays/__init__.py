@@ -6,6 +6,7 @@ from defcvr.delays.censored import Censored
 from defcvr.delays.flexible import NoDeF, Piecewise
 from defcvr.delays.parametric import Exponential, LogNormal, Weibull, WeibullMixture
 from defcvr.delays.reweighting import FSIW, ULC, NnDF
+from defcvr.delays.shared_curve import SharedCurve
 
 __all__ = [
     "FSIW",
@@ -20,6 +21,7 @@ __all__ = [
     "NoDeF",
     "Oracle",
     "Piecewise",
+    "SharedCurve",
     "Weibull",
     "WeibullMixture",
     "cross_entropy",

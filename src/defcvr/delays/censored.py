@@ -28,6 +28,12 @@ def censored_loss(logit: Tensor, log_evidence: Tensor, converted: Tensor) -> Ten
     return softplus(logit) - torch.where(converted, late, softplus(late))
 
 
+def shown_loss(logit: Tensor, arrived: Tensor, converted: Tensor) -> Tensor:
+    """The log loss of the label as observed, whose chance is `p * arrived`."""
+    evidence = torch.where(converted, arrived.clamp(min=1e-9), 1 - arrived)
+    return censored_loss(logit, evidence.log(), converted)
+
+
 def _condensed(times: Floats, groups: int = 256) -> Floats:
     """The mean and the size of each run of the sorted times."""
     starts = np.unique(np.arange(groups) * len(times) // groups)[: len(times)]

@@ -9,11 +9,12 @@ from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.estimators.auto import Auto
 from defcvr.estimators.base import Estimator, Fit, FitContext
+from defcvr.estimators.boosted import BoostedTrees
 from defcvr.estimators.counting import Counting
 from defcvr.estimators.neural import Neural
 from defcvr.serving.predictor import describe
 
-__all__ = ["Auto", "Counting", "Estimator", "Fit", "FitContext", "Neural", "fit"]
+__all__ = ["Auto", "BoostedTrees", "Counting", "Estimator", "Fit", "FitContext", "Neural", "fit"]
 
 
 def fit(

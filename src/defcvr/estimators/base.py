@@ -13,6 +13,7 @@ from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.delays import Delay
 from defcvr.errors import DefcvrError
+from defcvr.selection import Selection
 from defcvr.serving.predictor import Predictor
 from defcvr.stacking import Setup
 
@@ -82,9 +83,23 @@ class Estimator(ABC):
         """
 
 
-def untrained_delay(recipe: Recipe, data: Dataset) -> Delay:
-    """The recipe's delay correction, which says what rows and labels to learn from."""
-    setup = Setup(
+def untrained_setup(recipe: Recipe, data: Dataset) -> Setup:
+    """For parts that are only asked what to train on."""
+    return Setup(
         data.encoder, data.curve, [Trial()], as_backbone(recipe.backbone), shapes_only=True
     )
-    return recipe.delay.build(Delay, setup)
+
+
+def untrained_delay(recipe: Recipe, data: Dataset) -> Delay:
+    """The recipe's delay correction, which says what rows and labels to learn from."""
+    return recipe.delay.build(Delay, untrained_setup(recipe, data))
+
+
+def unused_columns(recipe: Recipe, selection: Selection, data: Dataset) -> tuple[str, ...]:
+    """Sentences on the columns of a log that the user named, and that this method does not use."""
+    if data.unbiased_validation or data.train.propensity is None or selection.takes_given:
+        return ()
+    return (
+        f"dataset.propensity is not used in training: {recipe.name} with these parts does "
+        "not weight by it. Use selection=ips, or method=auto.",
+    )

@@ -11,7 +11,7 @@ from defcvr.config.recipe import Recipe
 from defcvr.config.trainer import TrainerConfig, usual_batch_size
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
-from defcvr.estimators.base import Estimator, Fit, FitContext
+from defcvr.estimators.base import Estimator, Fit, FitContext, unused_columns
 from defcvr.methods import CVRDataModule, Method
 from defcvr.methods.callbacks.averaging import EpochAveraging
 from defcvr.methods.callbacks.reporting import EpochProgress, TrialLoggers
@@ -129,16 +129,7 @@ def _fit_stack(
         facts["train/epochs"] = history.curves[-1]["epoch"] + 1
         facts |= {"train/best_epoch": history.best_epoch, "val/log_loss": history.score}
         predictor = method.predictor(best.weights, number)
-        return Fit(trial, predictor, facts, history.curves, _unused_columns(method, data))
+        notes = unused_columns(recipe, method.selection, data)
+        return Fit(trial, predictor, facts, history.curves, notes)
 
     return [result(number, history) for number, history in enumerate(stopping.histories)]
-
-
-def _unused_columns(method: Method, data: Dataset) -> tuple[str, ...]:
-    """Sentences on the columns of a log that the user named, and that this method does not use."""
-    if data.unbiased_validation or data.train.propensity is None or method.selection.takes_given:
-        return ()
-    return (
-        f"dataset.propensity is not used in training: {method.recipe.name} with these parts does "
-        "not weight by it. Use selection=ips, or method=auto.",
-    )

@@ -22,12 +22,13 @@ from defcvr.data.encoder import Encoder
 from defcvr.data.table import Table
 from defcvr.data.weights import click_counts
 from defcvr.delays import Censored, Delay, cross_entropy
-from defcvr.delays.censored import censored_loss
+from defcvr.delays.censored import shown_loss
 from defcvr.errors import DefcvrError
 from defcvr.methods.datamodule import CVRDataModule
 from defcvr.methods.stacked_module import StackedModule
 from defcvr.methods.warm_up import forget_scores
 from defcvr.selection import Scored, Selection
+from defcvr.selection.base import training_rows
 from defcvr.serving import storage
 from defcvr.serving.networks import BackboneNetwork, DelayNetwork, state_of
 from defcvr.serving.predictor import Predictor, describe
@@ -172,9 +173,7 @@ class Method(StackedModule):
 
     def prepare(self, data: Dataset) -> Table:
         """The rows to train on, with what the parts add to them. It sets the starting weights."""
-        rows = self.delay.rows(data)
-        chosen = data if rows is data.train else replace(data, train=rows)
-        table = self.delay.prepare(self.selection.prepare(chosen, self.delay.share_arrived))
+        table = training_rows(data, self.delay, self.selection)
         seen = float(np.average(table.converted, weights=table.population_weight()))
         self.backbone.start_at(data.curve.rate(table) if self.delay.corrects else seen)
         if table.weight is None:
@@ -199,8 +198,7 @@ class Method(StackedModule):
             return cross_entropy(logit, batch.converted)
         arrived = self.delay.arrived(batch.codes, batch.elapsed)
         arrived = batch.columns["arrived"] if arrived is None else arrived
-        evidence = torch.where(batch.converted, arrived.clamp(min=1e-9), 1 - arrived)
-        return censored_loss(logit, evidence.log(), batch.converted)
+        return shown_loss(logit, arrived, batch.converted)
 
     # Meeting the data
 

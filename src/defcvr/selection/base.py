@@ -93,6 +93,13 @@ class Selection(nn.Module):
         return self.share * batch.mean(observed) + (1 - self.share) * unobserved.mean(0)
 
 
+def training_rows(data: Dataset, delay: Delay, selection: Selection) -> Table:
+    """The rows that two corrections train on, with the propensities and columns that they add."""
+    rows = delay.rows(data)
+    chosen = data if rows is data.train else replace(data, train=rows)
+    return delay.prepare(selection.prepare(chosen, delay.share_arrived))
+
+
 def require_unobserved(data: Dataset, who: str) -> None:
     if data.unobserved is None or not data.unobserved.share:
         raise NotApplicableError(

@@ -6,7 +6,7 @@ import unicodedata
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
@@ -18,7 +18,9 @@ from defcvr.data.io.writing import without_clashes
 from defcvr.errors import DefcvrError
 from defcvr.serving.members import Additive, Member
 from defcvr.serving.networks import BackboneNetwork
+from defcvr.serving.onnx_trees import ensemble_node, tree_inputs
 from defcvr.serving.predictor import Predictor
+from defcvr.serving.trees import Trees
 from defcvr.system.files import atomic
 
 _OPSET, _ML_OPSET, _IR = 18, 2, 8
@@ -36,7 +38,10 @@ RULES = (
 
 
 class _Scorer(nn.Module):
-    """`Predictor.cvr`, from the categorical columns' codes and the numeric ones' values."""
+    """`Predictor.logit`, from the categorical columns' codes and the numeric ones' values.
+
+    Trees cannot be traced. It leaves out their leaves, and gives each ensemble's inputs as well.
+    """
 
     def __init__(self, model: Predictor) -> None:
         super().__init__()
@@ -44,7 +49,7 @@ class _Scorer(nn.Module):
         networks = (each for each in model.members if isinstance(each, BackboneNetwork))
         self.networks = nn.ModuleList(each.module for each in networks)
 
-    def forward(self, columns: list[Tensor]) -> Tensor:
+    def forward(self, columns: list[Tensor]) -> list[Tensor]:
         codes = [
             _binned(column, field) if isinstance(field, Numeric) else column
             for field, column in zip(self.encoder.inputs, columns, strict=True)
@@ -55,24 +60,33 @@ class _Scorer(nn.Module):
         codes += [_binned(named[fine.name], fine) for fine in self.encoder.fine]
         codes += [torch.full_like(codes[0], MISSING) for _ in self.encoder.cycles]
         logit, now = torch.zeros_like(codes[0], dtype=torch.float32), self.encoder.columns
+        ensembles = []
         for member in self.members:
             known = {
                 at: codes[at] if size == now[at].size else codes[at].where(codes[at] < size, UNSEEN)
                 for at, size in member.columns.items()
             }
             logit = logit + _logit(member, known)
+            if _has_trees(member):
+                ensembles.append(tree_inputs(member.features, known))
         for track in self.tracks:
             if track.field is None:
                 logit = logit + track.shifts[0][0]
             else:
                 shifts = track.table(self.encoder.sizes[track.field])[:, 0].tolist()
                 logit = logit + torch.tensor(shifts).index_select(0, codes[track.field])
-        return logit.sigmoid()
+        return [logit, *ensembles]
+
+
+def _has_trees(member: Member) -> TypeGuard[Trees]:
+    return isinstance(member, Trees) and bool(member.trees)
 
 
 def _logit(member: Member, codes: dict[int, Tensor]) -> Tensor | float:
     if isinstance(member, BackboneNetwork):
         return member.scale * member.module(torch.stack([*codes.values()], 1)).mean(1)
+    if isinstance(member, Trees):
+        return member.intercept
     assert isinstance(member, Additive)
     effects = (
         torch.from_numpy(table.astype(np.float32))[tuple(codes[at] for at in fields)]
@@ -139,6 +153,20 @@ def _traced(model: Predictor) -> Any:
     return program.model_proto
 
 
+def _last_nodes(model: Predictor, logit: str, *ensembles: str) -> list[Any]:
+    """From the outputs of `_Scorer` to `cvr`."""
+    from onnx.helper import make_node
+
+    flat, total = f"{_INSIDE}trees/flat", f"{_INSIDE}trees/total"
+    nodes = [make_node("Constant", [], [flat], value_ints=[-1])] if ensembles else []
+    terms, members = [logit], filter(_has_trees, model.members)
+    for at, (member, inputs) in enumerate(zip(members, ensembles, strict=True)):
+        leaves, term = f"{_INSIDE}trees/leaves_{at}", f"{_INSIDE}trees/term_{at}"
+        nodes += ensemble_node(member, inputs, leaves), make_node("Reshape", [leaves, flat], [term])
+        terms.append(term)
+    return [*nodes, make_node("Sum", terms, [total]), make_node("Sigmoid", [total], ["cvr"])]
+
+
 def write_onnx(model: Predictor, path: Path) -> list[str]:
     """Returns the names of the graph's inputs."""
     fields = model.encoder.inputs
@@ -176,7 +204,7 @@ def write_onnx(model: Predictor, path: Path) -> list[str]:
         nodes.append(node)
     for node in graph.node:
         node.ClearField("metadata_props")  # The tracer's stack traces hold this machine's paths.
-    nodes += [*graph.node, make_node("Identity", [graph.output[0].name], ["cvr"])]
+    nodes += [*graph.node, *_last_nodes(model, *(each.name for each in graph.output))]
     output = make_tensor_value_info("cvr", onnx.TensorProto.FLOAT, ["rows"])
     whole = onnx.helper.make_model(
         onnx.helper.make_graph(nodes, "defcvr", inputs, [output], graph.initializer),

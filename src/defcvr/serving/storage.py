@@ -27,6 +27,7 @@ _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 _MEMBERS = {
     "additive": "defcvr.serving.members.Additive",
     "backbone": "defcvr.serving.networks.BackboneNetwork",
+    "trees": "defcvr.serving.trees.Trees",
 }
 _DELAYS = {"censored": "defcvr.serving.networks.DelayNetwork"}
 """The class of each stored kind. It is imported only for a model that has such a part."""
