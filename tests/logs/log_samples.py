@@ -1,6 +1,7 @@
 """Small logs for the tests, and a comparison of data sets."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -52,9 +53,13 @@ def truth(source, rows=slice(None)):
 def assert_same(one, other):
     """The two sources give the same training data."""
     one, other = one.load(0), other.load(0)
-    assert (one.encoder, one.clock) == (other.encoder, other.clock)
+    # The same wall clock may be written with its zone or without.
+    assert (replace(one.encoder, zone=other.encoder.zone), one.clock) == (
+        other.encoder,
+        other.clock,
+    )
     for a, b in (one.train, other.train), (one.validation, other.validation):
-        np.testing.assert_array_equal(a.codes(), b.codes())
+        np.testing.assert_array_equal(a.wide_codes(), b.wide_codes())
         for name in ("converted", "delay", "elapsed"):
             np.testing.assert_array_equal(getattr(a, name), getattr(b, name))
 
