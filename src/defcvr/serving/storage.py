@@ -160,7 +160,7 @@ def restore(stored: dict[str, Any], weights: Arrays) -> Predictor:
         None if stored["stream"] is None else StreamState(stored["stream"], arrays("stream")),
         dict(stored["about"]),
     )
-    probe = encoder.complete(np.zeros((1, len(encoder.inputs)), np.int32))
+    probe = np.zeros((1, len(encoder.columns)), np.int32)
     if not np.isfinite([predictor.logit(probe), predictor.arrived(probe, np.ones(1))]).all():
         raise ValueError("its predictions are not finite")
     return predictor

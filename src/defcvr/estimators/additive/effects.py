@@ -8,6 +8,7 @@ from scipy.special import expit, logit, logsumexp, softmax
 
 from defcvr.data.encoder import FIRST, MISSING
 from defcvr.data.table import Floats, Index
+from defcvr.estimators.additive.clumps import Cells
 
 Smooth = Literal["rank", "frequency"] | None
 _SPREADS = np.geomspace(0.01, 3.0, 40)
@@ -18,6 +19,8 @@ _LEAST_SPREAD = 0.002
 """It keeps the penalty on a useless field finite."""
 _SLOPE_SPREAD = 0.3
 """The prior standard deviation of each coefficient of the smooth function, in logits."""
+_CLUMP_UPDATES = (0, 2, 4)
+"""At these steps the clumps' variance is found anew. By the last it has settled."""
 _SHARES = expit(np.linspace(-8, 5, 60))
 """The shares of the fields that may have an effect at all."""
 
@@ -57,8 +60,9 @@ class Effects:
         relevance: The chance that the field has either.
     """
 
-    def __init__(self, codes: Index, size: int, smooth: Smooth = None) -> None:
-        self.index, self.values = np.asarray(codes, np.intp), np.zeros(size)
+    def __init__(self, cells: Cells, smooth: Smooth = None) -> None:
+        size = cells.size
+        self.cells, self.values, self._updates = cells, np.zeros(size), 0
         self.spread, self.centres = 0.3, np.zeros(size)
         self.own_evidence, self.smooth_evidence, self.relevance = 0.0, 0.0, 1.0
         if smooth == "rank":
@@ -67,7 +71,7 @@ class Effects:
             self.basis[FIRST:, :3] = np.polynomial.legendre.legvander(position, 3)[:, 1:]
             self.basis[MISSING, 3] = 3
         elif smooth and size >= FIRST + 30:
-            frequency = np.log1p(np.bincount(self.index, minlength=size))
+            frequency = np.log1p(np.bincount(self.codes(), minlength=size))
             # Rare and unseen values are the least frequent, however many rows they add up to.
             frequency[:FIRST] = np.quantile(frequency[FIRST:], 0.02)
             frequency[MISSING] = frequency[FIRST:].mean()
@@ -76,19 +80,34 @@ class Effects:
         else:
             self.basis = np.zeros((size, 0))
 
+    def codes(self, rows: slice = slice(None)) -> Index:
+        return self.cells.code.take(self.cells.index[rows])
+
     def _estimates(self, residual: Floats, curvature: Floats) -> tuple[Floats, Floats]:
         """Each code's value going by its own rows alone, and the inverse of its variance."""
-        information = np.bincount(self.index, curvature, len(self.values)) + 1e-9
-        slope = np.bincount(self.index, residual, len(self.values))
-        return self.values + slope / information, information
+        cells = self.cells
+        score, information = cells.sums(residual), cells.sums(curvature)
+        if self._updates in _CLUMP_UPDATES:
+            cells.fit_variance(score, information)
+        share = cells.share(information)
+        information = cells.pooled(share * information) + 1e-9
+        return self.values + cells.pooled(share * score) / information, information
+
+    def design_effects(self, curvature: Floats) -> Floats:
+        """For each code, how many times its rows overstate what they tell of later days."""
+        cells, information = self.cells, self.cells.sums(curvature)
+        held = cells.pooled(cells.share(information) * information)
+        return (cells.pooled(information) + 1e-9) / (held + 1e-9)
 
     def update(self, residual: Floats, curvature: Floats, prior: Sparsity) -> tuple[float, Floats]:
-        """Takes a step, and returns the change of the intercept and of each value."""
+        """Takes a step, and returns the change of the intercept and of each row's logit."""
         level, values = self._posterior(*self._estimates(residual, curvature), prior)
         # Far from the optimum, a full Newton step on a logit overshoots.
         change = np.clip(values - self.values, -1, 1)
         self.values += change
-        return float(np.clip(level, -1, 1)), change
+        self._updates += 1
+        shift = float(np.clip(level, -1, 1))
+        return shift, (change + shift).take(self.cells.code).take(self.cells.index)
 
     def _posterior(
         self, estimate: Floats, information: Floats, prior: Sparsity

@@ -11,6 +11,7 @@ from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import FIRST, Categorical, Encoder
 from defcvr.data.table import Table
 from defcvr.estimators.auto.correction import Correction
+from defcvr.serving.members import Additive
 from defcvr.serving.predictor import Predictor
 
 _NOTED = 0.03
@@ -43,16 +44,17 @@ class Change:
         earlier = None if self.mature or data.earlier is None else usable(data.earlier)
         return Clicks.of(usable(data.train), data.clock, earlier, model)
 
-    def with_offsets(self, data: Dataset, model: RowModel) -> Dataset:
+    def with_offsets(self, data: Dataset, model: RowModel, cycles: Additive) -> Dataset:
         """The data with each row's `offset`, so that no field takes credit for the time."""
         cohorts = CohortModel(
             self._clicks(data, model), range(len(data.encoder.inputs)), speeds=False
         )
-        train, validation = (
-            table.with_columns(offset=cohorts.offsets(table))
-            for table in (data.train, data.validation)
-        )
-        return replace(data, train=train, validation=validation)
+
+        def offset(table: Table) -> Table:
+            recurring = table.apply(cycles.logit) if cycles.tables else 0
+            return table.with_columns(offset=cohorts.offsets(table) + recurring)
+
+        return replace(data, train=offset(data.train), validation=offset(data.validation))
 
     def levelled(self, model: Predictor, data: Dataset, lift: float) -> Predictor:
         """The model at the lasting level, times `lift`."""

@@ -41,8 +41,7 @@ class Shrunk(Method):
         table, (intercept, effects) = super().prepare(data), self.biases
         intercept.data.fill_(self.prior.estimate.intercept)
         effects.weight.data[:] = self._per_trial(self.prior.estimate.vector())
-        precision = np.repeat(np.array(self.prior.spreads) ** -2, effects.sizes)
-        self.stack.decays[effects.weight] = self._per_trial(precision / self.prior.rows)
+        self.stack.decays[effects.weight] = self._per_trial(self.prior.precisions / self.prior.rows)
         if isinstance(self.delay, Censored) and self.delay.head is not None:
             paces = self.delay.head.effects
             relevance = self._per_trial(np.repeat(self.prior.relevance, paces.sizes))

@@ -100,6 +100,7 @@ def grow(
     rounds: int,
     validation: Rows | None = None,
     patience: int | None = _PATIENCE,
+    least: int = 0,
 ) -> tuple[Trees, list[float]]:
     """Trees for the logit less the table's `offset`, and the validation loss by round from 0.
 
@@ -108,6 +109,7 @@ def grow(
         parameters: What differs from `PARAMETERS`.
         patience: With `validation`, stop this many rounds after the best one, the curve's
             `argmin`, and keep the trees up to that. None keeps all `rounds`.
+        least: So many rounds are kept in any case.
     """
     import lightgbm
 
@@ -135,7 +137,7 @@ def grow(
             advance()
             if validation:
                 booster.eval_valid(record)
-            if not (validation and patience) or curve[done] < curve[best]:
+            if not (validation and patience) or done <= least or curve[done] < curve[best]:
                 # A round that finds no split adds no tree.
                 kept, best = booster.current_iteration(), done
             elif done >= best + patience:

@@ -1,0 +1,79 @@
+"""Trees beside the shrunken model: how many rounds, and how much of each."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from defcvr.data.encoder import Encoder
+from defcvr.data.table import Codes
+from defcvr.estimators.additive.backfitting import Prior
+from defcvr.estimators.auto.later import Later
+from defcvr.estimators.auto.level import with_mean
+from defcvr.estimators.boosted.growing import Rows, grow
+from defcvr.serving.predictor import Predictor
+from defcvr.serving.trees import Trees
+
+_PARAMETERS = {
+    "learning_rate": 0.1,
+    # Small trees of varied features: in a blend they need only add what is not additive.
+    "num_leaves": 15,
+    "feature_fraction_bynode": 0.5,
+    # Ids are the other member's strength, so a split on one needs many rows behind it.
+    "lambda_l2": 30.0,
+    "cat_smooth": 100.0,
+    "cat_l2": 100.0,
+    "max_cat_threshold": 64,
+    "min_data_per_group": 200,
+    "feature_fraction": 1.0,
+}
+_LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 25, 400, 25
+"""Before the least, the trees have not yet reached the size of the effects that they have found."""
+_SCALE_SPREAD, _SHARE_SPREAD = 0.1, 0.25
+"""The prior standard deviations of the logit's scale around 1, and of the trees' share."""
+_GROWN = 0.8
+"""Trees whose logit has this slope on the other member's start with an equal share."""
+_NOTICED = 0.1
+"""A smaller share of trees is not worth their time, nor a smaller change of scale its noise."""
+
+
+@dataclass(frozen=True)
+class Blend:
+    """`logit = scale * A + share * (T - A)`, of the shrunken model `A` and the trees `T`."""
+
+    scale: float = 1.0
+    share: float = 0.0
+    rounds: int = 0
+
+    @classmethod
+    def judged(cls, model: Predictor, trees: Trees, later: Later) -> "Blend":
+        """By regression on clicks that neither has seen, from the prior of equal shares."""
+        codes = later.table.wide_codes()
+        first, second = model.logit(codes), trees.logit(codes)
+        slope = np.cov(first, second, bias=True)[0, 1] / (first.var() + 1e-9)
+        means = np.array([1, 0.5 * np.clip(slope / _GROWN, 0, 1)])
+        spreads = np.array([_SCALE_SPREAD, _SHARE_SPREAD])
+        scale, share = later.slopes([first, second - first], means, spreads).tolist()
+        if share >= _NOTICED and trees.trees:
+            share = min(share, 1.0)
+            return cls(max(min(scale, 1.0), share), share, len(trees.trees))
+        [scale] = later.slopes([first], means[:1], spreads[:1]).tolist()
+        return cls(max(scale, 0.0)) if scale < 1 - _NOTICED else cls()
+
+    def of(self, model: Predictor, trees: Trees | None, codes: Codes) -> Predictor:
+        """The blended model, with the mean that `model` has on these rows."""
+        if self == Blend():
+            return model
+        members = [member.scaled(self.scale - self.share) for member in model.members]
+        if trees and self.share:
+            members.append(trees.scaled(self.share))
+        return with_mean(replace(model, members=tuple(members)), codes, model.cvr(codes))
+
+
+def grow_trees(encoder: Encoder, rows: Rows, prior: Prior, seed: int, until: Later | int) -> Trees:
+    """For so many rounds, or for as many as serve the later clicks best."""
+    information = rows.derivatives(rows.table.apply(prior.estimate.logit))[1]
+    weight = rows.weight * prior.clump_weights(rows.table, information)
+    given = encoder, rows.table, rows.arrived, weight, _PARAMETERS | {"seed": seed % 2**31}
+    if isinstance(until, int):
+        return grow(*given, until)[0]
+    return grow(*given, _MOST_ROUNDS, until, _PATIENCE, _LEAST_ROUNDS)[0]
