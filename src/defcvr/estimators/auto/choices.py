@@ -21,8 +21,9 @@ from defcvr.serving.predictor import Predictor
 
 _HALF_LIVES = (1 / 3, 1 / 10)
 """As shares of the log's span. They are tried in turn, for as long as each beats the last."""
-_CLEARLY = 3.0
-"""The evidence, 20 to 1, that it takes to discount old clicks."""
+_CLEARLY = 5.0
+"""The evidence that it takes to discount old clicks. Recent ones share passing spells with the
+later clicks, so a little is always there."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from defcvr.config.recipe import Recipe
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats, Table
 from defcvr.data.weights import sampling_noise, worth
-from defcvr.delays import Censored, Delay
+from defcvr.delays import Censored, Delay, Ignored, SharedCurve
 from defcvr.estimators.additive.backfitting import Arrived, Prior, find_prior
 from defcvr.estimators.auto.correction import Correction
 from defcvr.estimators.auto.later import Later
@@ -42,7 +42,7 @@ class Evidence:
         """Whether `rows` holds all that the user has asked for."""
         delay, selection = self.recipe.delay.resolve(Delay), self.recipe.selection
         weighted = self.correction.floor is not None or selection.resolve(Selection) is Selection
-        likelihood = issubclass(delay, Censored) or not delay.corrects
+        likelihood = issubclass(delay, Censored | SharedCurve | Ignored)
         return weighted and likelihood and self.weight_decay is None
 
     def rows(self, data: Dataset, model: Predictor | None = None) -> Rows:
@@ -68,7 +68,7 @@ class Evidence:
 
     def _training(self, data: Dataset, model: Predictor | None) -> tuple[Table, Arrived]:
         delay = untrained_delay(self.recipe, data)
-        arrived = _arrived(data, model) if delay.corrects else lambda table: np.ones(len(table))
+        arrived = _arrived(data, model) if delay.corrects else delay.share_arrived
         return self._floored(delay.rows(data)), arrived
 
     def _floored(self, table: Table) -> Table:

@@ -15,6 +15,8 @@ from defcvr.serving.predictor import Predictor
 _MOST_ROWS = 200_000
 _LARGE = 0.05
 """The share of the later clicks from which a new value counts as a launch."""
+_TRUSTED = 0.5
+"""Of the shortfall. The rest is real change, which the level follows by itself."""
 
 
 def matching_offset(logit: Tensor, label: Tensor) -> Tensor:
@@ -55,4 +57,4 @@ def shortfall(then: Predictor, now: Predictor, replay: Dataset) -> float:
         worth(table) @ now.cvr(table.wide_codes()) / (worth(table) @ then.cvr(table.wide_codes()))
         for table in (earlier, later.take(np.flatnonzero(usual)))
     )
-    return max(float(new / old), 1.0)
+    return max(float(new / old), 1.0) ** _TRUSTED
