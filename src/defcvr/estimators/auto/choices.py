@@ -21,9 +21,8 @@ from defcvr.serving.predictor import Predictor
 
 _HALF_LIVES = (1 / 3, 1 / 10)
 """As shares of the log's span. They are tried in turn, for as long as each beats the last."""
-_CLEARLY = 5.0
-"""The evidence that it takes to discount old clicks. Recent ones share passing spells with the
-later clicks, so a little is always there."""
+_CLEARLY = 3.0
+"""The evidence, 20 to 1, that it takes to discount old clicks."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Choices:
         searched: The best fit that has not seen the validation rows, and its loss on them.
         candidates: Those to average.
         pairs: Whether pairs of fields may have biases.
-        half_life: Of a click's weight, in days; None if all weigh the same.
+        half_life: Of a click's weight to the trees, in days; None if all weigh the same.
         replay: What judged, if the validation rows did not.
     """
 
@@ -76,13 +75,9 @@ def _by_later_clicks(search: Search, evidence: Evidence, data: Dataset, replay: 
     searched = fits.get(candidates[0]) or fits[min(nats, key=nats.__getitem__)]
 
     model, later = searched.model, evidence.later(replay, searched.model)
-    half_life = _half_life(evidence, replay, model, later)
-    if half_life:
-        prior = evidence.prior(weighted := recent(replay, half_life), pairs)
-        refitted = search.averaged(weighted, prior, candidates[:1])
-        model = model if refitted.failed else refitted.model
-    blend = Blend()
+    half_life, blend = None, Blend()
     if search.is_free and evidence.suits_trees:
+        half_life = _half_life(evidence, replay, model, later)
         rows = evidence.rows(recent(replay, half_life), model)
         trees = grow_trees(data.encoder, rows, prior, search.trial.seed, later)
         blend = Blend.judged(model, trees, later)

@@ -70,13 +70,12 @@ class _Steps:
             return choices.searched
         keeps_validation = data.unbiased_validation or delay is Oracle
         whole = data if keeps_validation else data.with_validation_in_training()
-        weighted = recent(whole, choices.half_life)
-        prior = self.evidence.prior(weighted, choices.pairs)
-        final = self.search.averaged(weighted, prior, choices.candidates)
+        prior = self.evidence.prior(whole, choices.pairs)
+        final = self.search.averaged(whole, prior, choices.candidates)
         if final.failed:
             return final
 
-        model = self._blended(final.model, weighted, prior, choices)
+        model = self._blended(final.model, whole, prior, choices)
         if correction.offset:
             model = with_mean(model, data.validation.wide_codes(), data.validation.converted)
         lift = shortfall(choices.searched.model, model, choices.replay) if choices.replay else 1.0
@@ -107,7 +106,7 @@ class _Steps:
     ) -> Predictor:
         blend, trees = choices.blend, None
         if blend.share:
-            rows = self.evidence.rows(data.sampled(_TREE_ROWS), model)
+            rows = self.evidence.rows(recent(data.sampled(_TREE_ROWS), choices.half_life), model)
             trees = grow_trees(data.encoder, rows, prior, self.search.trial.seed, blend.rounds)
         return blend.of(model, trees, data.sampled(_SEARCH_ROWS).train.wide_codes())
 
@@ -128,9 +127,9 @@ def _describe(prior: Prior, model: Predictor, choices: Choices, cycles: Additive
     notes = [f"Model: {biases}; {rest}."]
     if blend.scale <= 0.9:
         notes.append(f"Effects weaken on later clicks, so they are scaled to {blend.scale:.0%}.")
-    if choices.half_life:
+    if choices.half_life and blend.share:
         days = f"{choices.half_life:.3g} days"
-        notes.append(f"Recency: effects change, so a click's weight halves with every {days}.")
+        notes.append(f"Recency: effects change, so the trees halve a click's weight every {days}.")
     if names := " and ".join(columns[at].name for at in cycles.columns):
         notes.append(f"Time of click: predictions use the {names}, if they are given a click time.")
     return notes
