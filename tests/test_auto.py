@@ -1,4 +1,3 @@
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -6,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from defcvr import CVRModel
 from defcvr.config import presets
 from defcvr.config.trial import Trial
 from defcvr.data.logs import LogSource, SyntheticLogSource
@@ -15,6 +15,7 @@ from defcvr.estimators.additive.backfitting import find_prior
 from defcvr.estimators.auto.correction import choose_correction
 from defcvr.metrics.scores import log_losses, truth_scores
 from defcvr.serving import storage
+from defcvr.serving.trees import Trees
 
 
 def trained(data, method="auto", trial=None, **overrides):
@@ -28,6 +29,14 @@ def truth(data, result):
 
 def says(result, start):
     return any(note.startswith(start) for note in result.notes)
+
+
+def pilot(data):
+    return find_prior(data.train, data.encoder, lambda t: data.curve.arrived(t.elapsed), True)
+
+
+def loss(data, result):
+    return log_losses(result.model.cvr(data.test.codes), data.test.label).mean()
 
 
 def log_of(logit_of, rows=60_000, sizes=(200, 200, 8)):
@@ -48,7 +57,7 @@ EFFECTS = np.random.default_rng(1).normal(size=(5, 200))
 
 def test_the_pilot_finds_each_fields_spread_and_invents_nothing():
     data = log_of(lambda day, a, b, c: -1.5 + 0.8 * EFFECTS[0, a] + 0.2 * EFFECTS[1, b])
-    prior = find_prior(data.train, data.encoder, data.curve, is_log=True)
+    prior = pilot(data)
     assert prior.spreads[:2] == pytest.approx([0.8 * EFFECTS[0].std(), 0.2], rel=0.2)
     assert prior.spreads[2] < 0.06
     assert prior.pairs == ()
@@ -57,7 +66,7 @@ def test_the_pilot_finds_each_fields_spread_and_invents_nothing():
 def test_the_pilot_finds_the_pair_that_interacts():
     table = np.random.default_rng(2).normal(size=(200, 8))
     data = log_of(lambda day, a, b, c: -1.5 + 0.6 * table[b, c])
-    assert find_prior(data.train, data.encoder, data.curve, is_log=True).pairs == ((1, 2),)
+    assert pilot(data).pairs == ((1, 2),)
 
 
 def test_predictions_follow_a_drift_and_survive_storage(tmp_path):
@@ -73,21 +82,80 @@ def test_predictions_follow_a_drift_and_survive_storage(tmp_path):
     assert then.mean() == pytest.approx(old.converted.mean(), rel=0.08)
 
 
-def test_effects_that_do_not_last_are_scaled_down_and_the_others_are_not():
+def test_the_luck_of_one_value_on_one_day_is_not_taken_for_an_effect():
+    random = np.random.default_rng(3)
+    clumps = pd.DataFrame({"click_time": random.integers(80, size=900) + 0.5})
+    clumps["a"], clumps["b"] = random.integers(200, size=(2, 900))
+    clumps["converts"] = random.random(900) < expit(-1 + EFFECTS[0, clumps.b])
+    frame = clumps.loc[clumps.index.repeat(40)].reset_index(drop=True)
+    frame["conversion_time"] = (frame.click_time + 1).where(frame.pop("converts"))
+    source = LogSource(categorical=["a"], time_unit="d", window="3d", as_of="65")
+    data = source.with_frames(frame).load(0)
+    # `a` tells nothing of later clumps, though each of its values has 150 rows that agree.
+    assert pilot(data).spreads[0] < 0.4
+    constant = log_losses(data.train.converted.mean(), data.test.label).mean()
+    assert loss(data, trained(data)) < constant + 0.015
+    assert loss(data, trained(data, "logreg_dfm")) > constant + 0.05
+
+
+def test_effects_that_change_are_learned_from_recent_clicks_or_scaled_down():
     def logit(day, a, b, c):
         return -1.5 + 0.9 * EFFECTS[(day // 18).astype(int), a] + 0.7 * EFFECTS[0, 199 - b]
 
     data = log_of(logit)
     result = trained(data)
-    [note] = [note for note in result.notes if note.startswith("Fading")]
-    kept = {name: int(share) for name, share in re.findall(r"(\w) to (\d+)%", note)}
-    assert kept["a"] < 45  # The cohort model takes part of the largest values' changes.
-    assert kept.get("b", 100) > 75  # Not knowing `a` flattens the other log odds a little.
-    ours, plain = (
-        log_losses(one.model.cvr(data.test.codes), data.test.label).mean()
-        for one in (result, trained(data, "logreg_dfm"))
-    )
-    assert ours < plain - 0.003
+    assert says(result, "Recency") or says(result, "Effects weaken")
+    assert loss(data, result) < loss(data, trained(data, "logreg_dfm")) - 0.003
+
+
+def test_trees_join_where_three_fields_interact_and_survive_storage(tmp_path):
+    data = log_of(lambda day, a, b, c: -2.5 + 2.5 * ((a < 3) & (b < 3) & (c < 4)), sizes=(6, 6, 8))
+    result = trained(data)
+    assert any(isinstance(member, Trees) for member in result.model.members)
+    assert loss(data, result) < loss(data, trained(data, backbone="logreg")) - 0.0005
+    storage.save(result.model, tmp_path / "model")
+    stored = storage.load(tmp_path / "model")
+    assert stored.cvr(data.test.codes) == pytest.approx(result.model.cvr(data.test.codes))
+
+
+def test_trees_stay_out_where_many_ids_add_up():
+    data = log_of(lambda day, a, b, c: -2.5 + 0.8 * EFFECTS[0, a] + 0.8 * EFFECTS[1, b])
+    assert loss(data, trained(data)) < loss(data, trained(data, backbone="logreg")) + 0.0003
+
+
+def clicks_of(logit_of, rows=60_000):
+    """70 days of clicks with a campaign and a price; the true logit is `logit_of(frame)`."""
+    random = np.random.default_rng(0)
+    start = pd.Timestamp("2025-01-06") + pd.to_timedelta(random.uniform(0, 70, rows), "D")
+    frame = pd.DataFrame({"click_time": start.round("s"), "price": random.normal(size=rows)})
+    frame["campaign"] = random.integers(5, size=rows)
+    delay = pd.to_timedelta(random.uniform(0, 2, rows), "D").round("s")
+    converts = random.random(rows) < expit(logit_of(frame))
+    return frame.assign(conversion_time=(frame.click_time + delay).where(converts))
+
+
+def model_of(frame):
+    settings = {"categorical": ["campaign"], "numeric": ["price"], "as_of": "2025-03-17"}
+    return CVRModel(window="3d", **settings).fit(frame)
+
+
+def test_the_hour_and_weekday_are_used_and_a_click_without_a_time_gets_their_mean():
+    def logit(frame):
+        return -2 + 0.8 * (frame.click_time.dt.hour >= 18) - 0.6 * (frame.click_time.dt.weekday > 4)
+
+    frame = clicks_of(logit)
+    model, true = model_of(frame), expit(logit(frame))
+    assert np.abs(model.predict(frame) - true).mean() < 0.015
+    timeless = model.predict(frame[["campaign", "price"]])
+    assert timeless.std() < 0.01
+    assert timeless.mean() == pytest.approx(true.mean(), rel=0.04)
+
+
+def test_the_top_of_a_smooth_effect_is_not_flattened_and_no_cycle_is_invented():
+    frame = clicks_of(lambda frame: -2 + 1.1 * frame.price)
+    model, top = model_of(frame), frame[frame.price > frame.price.quantile(0.99)]
+    assert model.predict(top).mean() == pytest.approx(expit(-2 + 1.1 * top.price).mean(), abs=0.04)
+    assert not model.model_.reads_click_time
 
 
 def test_two_peaked_delays_mislead_the_exponential_model_and_not_auto():
@@ -102,7 +170,7 @@ def test_with_nothing_to_correct_auto_is_no_worse_than_the_naive_model():
     assert truth(data, result)["true_rmse"] <= truth(data, trained(data, "logreg"))["true_rmse"]
     assert says(result, "Selection: not corrected")
     assert not says(result, "Drift")
-    assert not says(result, "Fading")
+    assert not says(result, "Recency")
 
 
 def test_an_offset_undoes_selection_by_outcome_without_reading_the_true_propensities():
@@ -138,6 +206,8 @@ def test_settings_that_the_user_gives_are_kept():
     assert spread[1] < spread[0] / 2
 
 
-def test_a_field_that_slows_conversions_is_not_taken_for_a_fading_one():
+def test_a_field_that_slows_conversions_is_not_taken_for_a_changing_one():
     data = SyntheticLogSource(rows=100_000, mean_delay=9, delay_dependence=1.0, world=12).load(0)
-    assert not says(trained(data), "Fading")
+    result = trained(data)
+    assert not says(result, "Recency")
+    assert not says(result, "Effects weaken")

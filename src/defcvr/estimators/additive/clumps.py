@@ -6,7 +6,7 @@ much information `I` its rows hold, it tells only `I / (1 + t I)` about the valu
 
 import numpy as np
 
-from defcvr.data.table import Floats, Index, Table
+from defcvr.data.table import Floats, Index, Table, sums
 
 _VARIANCES = np.r_[0, np.geomspace(0.03, 3, 12)] ** 2
 _LEAST_DAYS = 10
@@ -47,7 +47,7 @@ class Cells:
 
     def sums(self, values: Floats) -> Floats:
         """Of the rows' values, in each cell."""
-        return np.bincount(self.index, values, len(self.code))
+        return sums(self.index, values, len(self.code))
 
     def share(self, information: Floats) -> Floats:
         """How much of each cell's information is about its code."""
@@ -55,7 +55,7 @@ class Cells:
 
     def pooled(self, values: Floats) -> Floats:
         """The cells' values, summed for each code."""
-        return np.bincount(self.code, values, self.size)
+        return sums(self.code, values, self.size)
 
     def fit_variance(self, score: Floats, information: Floats) -> None:
         """By restricted maximum likelihood, from how the cells of each code differ."""

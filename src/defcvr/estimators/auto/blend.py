@@ -50,7 +50,9 @@ class Blend:
         codes = later.table.wide_codes()
         first, second = model.logit(codes), trees.logit(codes)
         slope = np.cov(first, second, bias=True)[0, 1] / (first.var() + 1e-9)
-        means = np.array([1, 0.5 * np.clip(slope / _GROWN, 0, 1)])
+        # Trees that do worse than a constant have only learned luck, and must earn any share.
+        useful = later.loss(second) < later.loss(later.intercept())
+        means = np.array([1, 0.5 * useful * np.clip(slope / _GROWN, 0, 1)])
         spreads = np.array([_SCALE_SPREAD, _SHARE_SPREAD])
         scale, share = later.slopes([first, second - first], means, spreads).tolist()
         if share >= _NOTICED and trees.trees:
