@@ -152,10 +152,15 @@ class CommonFit:
         kept, mean, seen = self._mean(*without), self._mean(), self.counts.seen
         return (self.factor * kept / mean * (mean @ seen) / (kept @ seen))[self.counts.cell]
 
-    def shock_profile(self, calendar: Bins) -> Floats:
-        """What shocks add to the calendar, as the mean over each of these other bins."""
+    def calendar_profile(self, calendar: Bins) -> Floats:
+        """What shocks, waves and clumps add to the calendar, as the mean over these other bins."""
         fit, periods = self.posterior, np.arange(calendar.edges[0], calendar.edges[-1])
-        by_period = fit.part("shock")[0, fit.axes["calendar"]][self._calendar.of(periods)]
+        clumps, usual = (
+            sums(self.counts.index["calendar"], cells, len(self._calendar))
+            for cells in (fit.clumps[0], self._mean())
+        )
+        added = fit.part("shock", "wave")[0, fit.axes["calendar"]] + np.log1p(clumps / (usual + 1))
+        by_period = added[self._calendar.of(periods)]
         return np.add.reduceat(by_period, calendar.starts - periods[0]) / calendar.widths
 
     def so_far(self) -> Floats:

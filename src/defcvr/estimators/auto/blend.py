@@ -13,8 +13,9 @@ from defcvr.estimators.boosted.growing import Rows, grow
 from defcvr.serving.predictor import Predictor
 from defcvr.serving.trees import Trees
 
+_RATE = 0.1
 _PARAMETERS = {
-    "learning_rate": 0.1,
+    "learning_rate": _RATE,
     # Small trees of varied features: in a blend they need only add what is not additive.
     "num_leaves": 15,
     "feature_fraction_bynode": 0.5,
@@ -27,7 +28,7 @@ _PARAMETERS = {
     "feature_fraction": 1.0,
 }
 _LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 25, 400, 25
-"""Before the least, the trees have not yet reached the size of the effects that they have found."""
+"""With fewer than the least, a few lucky splits would decide."""
 _SCALE_SPREAD, _SHARE_SPREAD = 0.1, 0.25
 """The prior standard deviations of the logit's scale around 1, and of the trees' share."""
 _GROWN = 0.8
@@ -77,5 +78,8 @@ def grow_trees(encoder: Encoder, rows: Rows, prior: Prior, seed: int, until: Lat
     weight = rows.weight * prior.clump_weights(rows.table, information)
     given = encoder, rows.table, rows.arrived, weight, _PARAMETERS | {"seed": seed % 2**31}
     if isinstance(until, int):
-        return grow(*given, until)[0]
-    return grow(*given, _MOST_ROUNDS, until, _PATIENCE, _LEAST_ROUNDS)[0]
+        trees = grow(*given, until)[0]
+    else:
+        trees = grow(*given, _MOST_ROUNDS, until, _PATIENCE, _LEAST_ROUNDS)[0]
+    # Each tree closes the share `_RATE` of a gap, so even a certain effect is left a little short.
+    return trees.scaled(1 / (1 - (1 - _RATE) ** max(len(trees.trees), _LEAST_ROUNDS)))

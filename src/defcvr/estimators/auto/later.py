@@ -50,7 +50,7 @@ class Later(Rows):
             gradient, curvature = self.derivatives(design @ slopes)
             information, scores = (design.T * curvature) @ design, design.T * gradient
             scores -= np.outer(scores.sum(1), curvature / curvature.sum())
-            clumping = np.mean(list(map(self._design_effect, scores, information.diagonal()))[1:])
+            clumping = max(map(self._design_effect, scores[1:], information.diagonal()[1:]))
             pull = gradient @ design / clumping + precision @ (slopes - start)
             slopes -= np.linalg.solve(information / clumping + precision, pull).clip(-1, 1)
         return slopes[1:]
