@@ -134,9 +134,9 @@ def clicks_of(logit_of, rows=60_000):
     return frame.assign(conversion_time=(frame.click_time + delay).where(converts))
 
 
-def model_of(frame):
+def model_of(frame, **more):
     settings = {"categorical": ["campaign"], "numeric": ["price"], "as_of": "2025-03-17"}
-    return CVRModel(window="3d", **settings).fit(frame)
+    return CVRModel(window="3d", **settings, **more).fit(frame)
 
 
 def test_the_hour_and_weekday_are_used_and_a_click_without_a_time_gets_their_mean():
@@ -149,6 +149,18 @@ def test_the_hour_and_weekday_are_used_and_a_click_without_a_time_gets_their_mea
     timeless = model.predict(frame[["campaign", "price"]])
     assert timeless.std() < 0.01
     assert timeless.mean() == pytest.approx(true.mean(), rel=0.04)
+
+
+def test_a_trend_is_not_taken_for_a_weekly_cycle():
+    frame = clicks_of(lambda frame: -4 + 0.06 * frame.click_time.dt.dayofyear, rows=150_000)
+    assert not model_of(frame).model_.reads_click_time
+
+
+def test_recent_clicks_without_weight_do_not_judge():
+    frame = clicks_of(lambda frame: -2 + 0 * frame.price, rows=15_000)
+    frame["clicks"] = 1.0 * (frame.click_time < "2025-02-15")
+    predicted = model_of(frame, weight="clicks").predict(frame)
+    assert predicted.mean() == pytest.approx(expit(-2), rel=0.1)
 
 
 def test_the_top_of_a_smooth_effect_is_not_flattened_and_no_cycle_is_invented():

@@ -49,6 +49,12 @@ def test_a_sale_is_named_and_not_bid_on():
     assert any(note.startswith("A surge") for note in model.notes_)
 
 
+def test_a_week_after_a_steep_fall_the_bids_have_followed():
+    world = World(daily=750, days=40, window=7, shape="exponential")
+    world.thin(world.day > world.days - 7, 0.6)
+    assert np.mean(list(bids(fitted(world)).values())) == pytest.approx(0.4, abs=0.13)
+
+
 def test_months_without_tracking_at_the_start_do_not_lower_the_bids():
     assert_near(bids(fitted(World(days=120, daily=800).outage(120, 75))), 0.12)
 

@@ -91,15 +91,13 @@ class CommonFit:
             Effect("pace", SPEED, priors.reverting(speed, 30), 0.1),
             Effect("rush", SPEED, priors.reverting(speed, 3), 0.07),
             Effect("shape", "delay", shape @ shape.T, least=0.5),
-            # Busy and quiet weeks. With less room for them, real logs had theirs read as levels.
-            Effect("wave", "calendar", priors.reverting(calendar, 7), 0.15),
+            Effect("wave", "calendar", priors.reverting(calendar, 7), 0.05),
             Effect("day", "calendar", priors.independent(calendar), 0.05),
             Effect("weekday", "weekday", np.eye(triangle.cycle) - 1 / triangle.cycle, 0.2),
         ]
         # A change of three days is as likely to pass as to last; one of ten days mostly lasts.
-        # Steps are rarer still than real ones, as clumps make the evidence for one look stronger.
         events = [
-            priors.steps("step", "click", click, 1 / 20_000, 0.6),
+            priors.steps("step", "click", click, 1 / 1000, 0.6),
             priors.episodes("burst", "click", click, 1 / 100, 1.0, np.inf),
             priors.episodes("shock", "calendar", calendar, 1 / 50, 1.2, LONGEST_SHOCK),
             priors.outages("shock", "calendar", calendar, 1 / 50, LONGEST_SHOCK),

@@ -48,6 +48,11 @@ def sampling_noise(table: Table) -> float:
     return max(float(1 + (waiting.mean() / seen.mean() - 1) * rate), 1.0)
 
 
+def evidence_weights(table: Table) -> Floats:
+    """Each row's weight in a log likelihood, times its `recency` if the table has that column."""
+    return worth(table) / sampling_noise(table) * table.columns.get("recency", 1)
+
+
 def tempered(weight: Floats | None, delay: Floats, elapsed: Floats, clock: Clock) -> Floats | None:
     """The weights, with a limit on each heavy row that alone makes its day's rate absurd.
 

@@ -17,6 +17,8 @@ _LEAST_CONVERSIONS = 100
 def replayed(data: Dataset) -> Dataset | None:
     """The log as of an earlier day, with the later clicks to validate on; None if too small."""
     table = data.train
+    if table.weight is not None:
+        table = table.take(np.flatnonzero(table.weight))
     order = np.argsort(table.elapsed)
     shown = np.cumsum(data.curve.arrived(table.elapsed[order]) * worth(table)[order])
     place = min(np.searchsorted(shown, _LATER_SHARE * shown[-1]), len(table) // 3)

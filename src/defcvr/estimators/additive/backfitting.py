@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 
 from defcvr.data.encoder import Encoder, Numeric
 from defcvr.data.table import Flags, Floats, Index, Table
-from defcvr.data.weights import sampling_noise, worth
+from defcvr.data.weights import evidence_weights
 from defcvr.estimators.additive.clumps import Cells, click_days
 from defcvr.estimators.additive.effects import Effects, Smooth, Sparsity
 from defcvr.serving.members import Additive
@@ -91,7 +91,7 @@ def find_prior(
     rows = len(table)
     if rows > _MOST_ROWS:
         table = table.take(table.sample(_MOST_ROWS))
-    weight, days = worth(table) / sampling_noise(table), click_days(table) if is_log else None
+    weight, days = evidence_weights(table), click_days(table) if is_log else None
     text: Smooth = None if is_log else "frequency"
     effects = [
         Effects(Cells(column, field.size, days), "rank" if isinstance(field, Numeric) else text)

@@ -5,16 +5,19 @@ from scipy.special import expit
 
 from defcvr.cohorts.level import logit_shift
 from defcvr.data.encoder import FIRST, Encoder
-from defcvr.data.table import Floats, Table
-from defcvr.data.weights import sampling_noise, worth
+from defcvr.data.table import Floats, Table, sums
+from defcvr.data.times import DAY
+from defcvr.data.weights import evidence_weights
 from defcvr.estimators.additive.backfitting import Backfit
-from defcvr.estimators.additive.clumps import Cells, click_days
+from defcvr.estimators.additive.clumps import Cells
 from defcvr.estimators.additive.effects import Effects
 from defcvr.serving.members import Additive, Fields
 
 _LEAST_EVIDENCE = 5.0
 """A log Bayes factor of 150 to 1, since from then on a bid depends on the clock."""
-_SWEEPS = 5
+_LEAST_TURNS = 3
+"""In fewer turns of a cycle, a step or a sale could pass for it."""
+_WEEK, _SWEEPS = 7, 5
 
 
 def find_cycles(table: Table, encoder: Encoder, arrived: Floats, pilot: Additive) -> Additive:
@@ -22,18 +25,29 @@ def find_cycles(table: Table, encoder: Encoder, arrived: Floats, pilot: Additive
 
     A click without a time gets the constant that keeps the mean rate.
     """
-    if not encoder.cycles:
-        return Additive(0.0)
-    codes, days = table.wide_codes(), click_days(table)
-    weight, logits = worth(table) / sampling_noise(table), pilot.logit(codes)
-    terms = {
-        at: Effects(Cells(codes[:, at], encoder.columns[at].size, days))
-        for at in encoder.cycle_columns.values()
+    days = np.nan_to_num(table.elapsed, posinf=0).astype(np.intp)
+    days -= days.min()
+    # The level is a centred weekly mean, which the first and the last days lack.
+    inner = (days >= _WEEK // 2) & (days <= days.max() - _WEEK // 2)
+    span = len(np.unique(days[inner])) * DAY
+    columns = {
+        encoder.cycle_columns[cycle.name]: cycle.size
+        for cycle in encoder.cycles
+        if span >= _LEAST_TURNS * cycle.step * cycle.steps
     }
-    # Each week has a level of its own, or a trend would pass for noise between days.
-    weeks = Effects(Cells(days // 7, int(days.max()) // 7 + 1))
-    fitted = Backfit(table.converted, arrived, weight, logits - pilot.intercept)
-    fitted.sweep([weeks, *terms.values()], _SWEEPS)
+    weight = evidence_weights(table)
+    if not columns or not (weight * inner) @ table.converted:
+        return Additive(0.0)
+    codes = table.wide_codes()
+    logits = pilot.logit(codes)
+    seen, due = (
+        np.convolve(sums(days, weight * part), np.ones(_WEEK), "same") + 1
+        for part in (table.converted, expit(logits) * arrived)
+    )
+    level = logit_shift(seen / due, expit(logits).clip(1e-9, 0.999), weight)[days]
+    fitted = Backfit(table.converted, arrived, weight * inner, logits - pilot.intercept + level)
+    terms = {at: Effects(Cells(codes[:, at], size, days)) for at, size in columns.items()}
+    fitted.sweep([*terms.values()], _SWEEPS)
     tables: dict[Fields, Floats] = {}
     for at, term in terms.items():
         if term.own_evidence > _LEAST_EVIDENCE:

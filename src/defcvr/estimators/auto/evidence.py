@@ -7,7 +7,7 @@ import numpy as np
 from defcvr.config.recipe import Recipe
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats, Table
-from defcvr.data.weights import sampling_noise, worth
+from defcvr.data.weights import evidence_weights
 from defcvr.delays import Censored, Delay, Ignored, SharedCurve
 from defcvr.estimators.additive.backfitting import Arrived, Prior, find_prior
 from defcvr.estimators.auto.correction import Correction
@@ -47,11 +47,11 @@ class Evidence:
 
     def rows(self, data: Dataset, model: Predictor | None = None) -> Rows:
         table, arrived = self._training(data, model)
-        return Rows(table, arrived(table), worth(table) / sampling_noise(table))
+        return Rows(table, arrived(table), evidence_weights(table))
 
     def later(self, replay: Dataset, model: Predictor | None = None) -> Later:
         table = self._floored(replay.validation)
-        return Later(table, _arrived(replay, model)(table), worth(table) / sampling_noise(table))
+        return Later(table, _arrived(replay, model)(table), evidence_weights(table))
 
     def prior(self, data: Dataset, pairs: bool, model: Predictor | None = None) -> Prior:
         table, arrived = self._training(data, model)
@@ -90,5 +90,5 @@ def recent(data: Dataset, half_life: float | None) -> Dataset:
         return data
     table = data.train
     weight = np.maximum(0.5 ** (table.elapsed / np.float32(half_life)), _OLDEST_WEIGHT)
-    weight = weight if table.weight is None else weight * table.weight
-    return replace(data, train=replace(table, weight=weight))
+    weight *= weight.sum() / (weight @ weight)  # So they add up to their effective sample size.
+    return replace(data, train=table.with_columns(recency=weight))

@@ -13,8 +13,8 @@ from defcvr.config.recipe import Recipe
 from defcvr.config.settings import Count
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
-from defcvr.data.table import Floats, Table
-from defcvr.data.weights import sampling_noise, worth
+from defcvr.data.table import Table
+from defcvr.data.weights import evidence_weights, worth
 from defcvr.delays import FSIW, ULC, Delay, SharedCurve
 from defcvr.errors import DefcvrError, NotApplicableError, counted, suggest
 from defcvr.estimators.base import Estimator, Fit, FitContext, untrained_setup, unused_columns
@@ -94,7 +94,7 @@ class BoostedTrees(Estimator):
         selection = self.recipe.selection.build(Selection, setup)
         table = training_rows(data, delay, selection)
         arrived = table.columns.get("arrived", np.ones(len(table), np.float32))
-        rows = Rows(table, arrived, _evidence(table) * table.columns.get("fsiw_weight", 1))
+        rows = Rows(table, arrived, evidence_weights(table) * table.columns.get("fsiw_weight", 1))
         return rows, delay.facts | selection.facts, unused_columns(self.recipe, selection, data)
 
     def _replay(self, data: Dataset) -> tuple[Rows, Rows] | None:
@@ -154,10 +154,6 @@ class BoostedTrees(Estimator):
             [{"epoch": done, "val/log_loss": curve[done]} for done in shown],
             (f"Model: boosted trees, {counted(rounds, 'round')}, {reason}.",),
         )
-
-
-def _evidence(table: Table) -> Floats:
-    return worth(table) / sampling_noise(table)
 
 
 def _held_out(table: Table, data: Dataset) -> Rows:
