@@ -198,9 +198,12 @@ class SegmentFit:
         launches = {int(number): established.launch(segment == number) for number in young}
         due = self.counts.by_click_bin(self.counts.expected, len(self.bins))
         level = self._log_level()
+        common = self.common.level[self.common.bins.of(self.common.triangle.row - 1)]
         for number, launch in launches.items():
             mean = np.average(level[number], weights=due[number])
-            self._offset[number] += np.log(launch.factor / self.common.level[1]) - mean
+            rows = segment == number  # Its factor is a mean over these, so the common one must be.
+            shared = np.average(common[rows], weights=clicks.due[rows])
+            self._offset[number] += np.log(launch.factor / shared) - mean
         return launches
 
     def _log_level(self, *without: str) -> Floats:

@@ -31,6 +31,8 @@ _LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 25, 400, 25
 """With fewer than the least, a few lucky splits would decide."""
 _SCALE_SPREAD, _SHARE_SPREAD = 0.1, 0.25
 """The prior standard deviations of the logit's scale around 1, and of the trees' share."""
+_LARGEST_SHARE = 0.75
+"""One stretch of later clicks never justifies dropping the member that knows the ids."""
 _GROWN = 0.8
 """Trees whose logit has this slope on the other member's start with an equal share."""
 _NOTICED = 0.1
@@ -57,7 +59,7 @@ class Blend:
         spreads = np.array([_SCALE_SPREAD, _SHARE_SPREAD])
         scale, share = later.slopes([first, second - first], means, spreads).tolist()
         if share >= _NOTICED and trees.trees:
-            share = min(share, 1.0)
+            share = min(share, _LARGEST_SHARE)
             return cls(max(min(scale, 1.0), share), share, len(trees.trees))
         [scale] = later.slopes([first], means[:1], spreads[:1]).tolist()
         return cls(max(scale, 0.0)) if scale < 1 - _NOTICED else cls()
