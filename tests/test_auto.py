@@ -141,7 +141,8 @@ def model_of(frame, **more):
 
 def test_the_hour_and_weekday_are_used_and_a_click_without_a_time_gets_their_mean():
     def logit(frame):
-        return -2 + 0.8 * (frame.click_time.dt.hour >= 18) - 0.6 * (frame.click_time.dt.weekday > 4)
+        time = frame.click_time.dt
+        return -2 + 0.8 * (time.hour >= 18) - 0.6 * (time.day_of_week > 4)
 
     frame = clicks_of(logit)
     model, true = model_of(frame), expit(logit(frame))
@@ -152,7 +153,7 @@ def test_the_hour_and_weekday_are_used_and_a_click_without_a_time_gets_their_mea
 
 
 def test_a_trend_is_not_taken_for_a_weekly_cycle():
-    frame = clicks_of(lambda frame: -4 + 0.06 * frame.click_time.dt.dayofyear, rows=150_000)
+    frame = clicks_of(lambda frame: -4 + 0.06 * frame.click_time.dt.day_of_year, rows=150_000)
     assert not model_of(frame).model_.reads_click_time
 
 
