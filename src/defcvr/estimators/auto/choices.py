@@ -83,9 +83,8 @@ def _by_later_clicks(search: Search, evidence: Evidence, data: Dataset, replay: 
         blend = Blend.judged(model, trees, later)
         model = blend.of(model, trees, replay.train.wide_codes())
 
-    held_out = data.validation
-    validation = Rows(held_out, data.curve.arrived(held_out.elapsed), worth(held_out))
-    score = {"val/log_loss": validation.loss(held_out.apply(model.logit))}
+    validation = Rows.held_out(data.validation, data)
+    score = {"val/log_loss": validation.loss(data.validation.apply(model.logit))}
     searched = replace(searched, outcome=model, facts=searched.facts | score)
     return Choices(searched, candidates, pairs, half_life, blend, replay)
 

@@ -25,8 +25,7 @@ class Later(Rows):
     def losses(self, logits: Floats | float) -> Floats:
         """Each row's, times its weight."""
         for _ in range(_LEVELLING_STEPS):
-            gradient, information = self.derivatives(logits)
-            logits = logits - np.clip(gradient.sum() / (information.sum() + 1e-12), -1, 1)
+            logits = logits + self.level_step(logits)
         return self.weight * log_losses(self.cvr(logits) * self.arrived, self.table.converted)
 
     def loss(self, logits: Floats | float) -> float:

@@ -13,8 +13,7 @@ from defcvr.config.recipe import Recipe
 from defcvr.config.settings import Count
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
-from defcvr.data.table import Table
-from defcvr.data.weights import evidence_weights, worth
+from defcvr.data.weights import evidence_weights
 from defcvr.delays import FSIW, ULC, Delay, SharedCurve
 from defcvr.errors import DefcvrError, NotApplicableError, counted, suggest
 from defcvr.estimators.base import Estimator, Fit, FitContext, untrained_setup, unused_columns
@@ -102,7 +101,7 @@ class BoostedTrees(Estimator):
         if not (self.rounds or data.unbiased_validation):
             with suppress(NotApplicableError):  # Such as no mature row yet, on the earlier day.
                 if replay := replayed(data.sampled(_REPLAYED_ROWS)):
-                    return self._prepared(replay)[0], _held_out(replay.validation, data)
+                    return self._prepared(replay)[0], Rows.held_out(replay.validation, data)
         return None
 
     def _with_validation(self, data: Dataset) -> Rows | None:
@@ -133,7 +132,7 @@ class BoostedTrees(Estimator):
             given = data.encoder, rows.table, rows.arrived, rows.weight, parameters
             return grow(*given, *arguments, **keywords)
 
-        rounds, reason, validation = self.rounds, "as set", _held_out(data.validation, data)
+        rounds, reason, validation = self.rounds, "as set", Rows.held_out(data.validation, data)
         if replay:
             earlier, later = replay
             rounds = int(np.argmin(grown(earlier, _MOST_ROUNDS, later)[1]))
@@ -154,11 +153,6 @@ class BoostedTrees(Estimator):
             [{"epoch": done, "val/log_loss": curve[done]} for done in shown],
             (f"Model: boosted trees, {counted(rounds, 'round')}, {reason}.",),
         )
-
-
-def _held_out(table: Table, data: Dataset) -> Rows:
-    """To be scored as every method's validation rows are, whatever its corrections."""
-    return Rows(table, data.curve.arrived(table.elapsed), worth(table))
 
 
 def _refuse_other_parts(recipe: Recipe) -> None:

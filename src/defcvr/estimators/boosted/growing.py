@@ -13,8 +13,10 @@ import numpy as np
 import torch
 from scipy.special import expit, logit
 
+from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import Encoder
 from defcvr.data.table import Floats, Table
+from defcvr.data.weights import worth
 from defcvr.estimators.additive.backfitting import score_and_information
 from defcvr.metrics.scores import log_losses
 from defcvr.serving.trees import Features, Tree, Trees
@@ -66,6 +68,11 @@ class Rows:
     arrived: Floats
     weight: Floats
 
+    @classmethod
+    def held_out(cls, table: Table, data: Dataset) -> "Rows":
+        """To be scored as every method's validation rows are, whatever its corrections."""
+        return cls(table, data.curve.arrived(table.elapsed), worth(table))
+
     def cvr(self, logits: Floats | float) -> Floats:
         return expit(logits + self.table.columns.get("offset", np.float64(0)))
 
@@ -81,13 +88,17 @@ class Rows:
         )
         return -score, information
 
+    def level_step(self, logits: Floats | float) -> float:
+        """One step of Fisher scoring for a constant added to the logits."""
+        gradient, information = self.derivatives(logits)
+        return -float(np.clip(gradient.sum() / (information.sum() + 1e-12), -1, 1))
+
     def intercept(self) -> float:
         """The constant logit that fits best, by Fisher scoring from the base rate."""
         rate = self.weight @ self.table.converted / (self.weight @ self.arrived)
         intercept = float(logit(np.clip(rate, 1e-6, 0.99)))
         for _ in range(5):
-            gradient, information = self.derivatives(intercept)
-            intercept -= float(np.clip(gradient.sum() / (information.sum() + 1e-12), -1, 1))
+            intercept += self.level_step(intercept)
         return intercept
 
 
