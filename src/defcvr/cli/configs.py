@@ -13,6 +13,7 @@ from defcvr.cli.arguments import OUTPUT_SUBDIR
 from defcvr.cli.filters import restore_columns
 from defcvr.config import presets
 from defcvr.config.composition import own_choices
+from defcvr.config.settings import dotted
 from defcvr.config.spec import ComponentSpec
 from defcvr.data.dataset import Source
 from defcvr.data.logs import CountsSource, CriteoSource, LogSource, SyntheticLogSource
@@ -75,6 +76,12 @@ class CommandConfig:
         """The user's own, from `--config-dir` or `hydra.searchpath`."""
         sources = self.hydra.runtime.config_sources
         return [Path(s.path) for s in sources if s.schema == "file" and s.provider != "main"]
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it names no class but ours, and no folder that might hold one."""
+        targets = (str(v) for key, v in dotted(self.values).items() if key.endswith("_target_"))
+        return not self.config_folders and all(each.startswith("defcvr.") for each in targets)
 
     def text(self, key: str) -> str:
         if self.values[key] in (None, ""):

@@ -43,8 +43,9 @@ examples:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if arguments is None:
-        process.prepare(sys.argv[1:])
+    owns_process = arguments is None
+    if owns_process:
+        process.prepare()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if not arguments or arguments[0] in ("-h", "--help", "help"):
         print(_USAGE.format(commands="\n".join(f"  {n:<10} {t}" for n, t in COMMANDS.items())))
@@ -60,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         command = "train" if bare else arguments.pop(0)
         if command not in COMMANDS:
             raise DefcvrError(f"There is no command '{command}'. {suggest(command, COMMANDS)}")
-        _run(command, arguments)
+        _run(command, arguments, owns_process)
 
 
 @contextmanager
@@ -77,7 +78,7 @@ def _explained() -> Iterator[None]:
         sys.exit(f"defcvr: error: {message}")
 
 
-def _run(command: str, arguments: list[str]) -> None:
+def _run(command: str, arguments: list[str], owns_process: bool) -> None:
     from defcvr.cli.agents import as_overrides
     from defcvr.cli.arguments import config_folders, for_hydra, linked_folders
     from defcvr.cli.job_file import with_job_file
@@ -106,7 +107,10 @@ def _run(command: str, arguments: list[str]) -> None:
     sys.argv[1:] = arguments
 
     def task(config: Any) -> Any:
-        return getattr(commands, command)(configs.CommandConfig(config))
+        composed = configs.CommandConfig(config)
+        if owns_process and "--multirun" not in arguments and composed.is_built_in:
+            process.skip_unused_imports()
+        return getattr(commands, command)(composed)
 
     # Hydra would print the whole command line above a single job's error.
     explained = task if "--multirun" in arguments else _explained()(task)

@@ -8,26 +8,32 @@ import sys
 from typing import Any
 
 
-class _NoPandas:
-    @staticmethod
-    def find_spec(name: str, *_: Any) -> None:
-        if name == "pandas":
+class _UnusedImports:
+    """Refuses pandas and scikit-learn to Arrow and LightGBM, which import them if they can."""
+
+    arrow_is_looking = True
+
+    def find_spec(self, name: str, *_: Any) -> None:
+        lightgbm = sys.modules.get("lightgbm")
+        is_loading = lightgbm is not None and not hasattr(lightgbm, "Booster")
+        if name in ("pandas", "sklearn") and (self.arrow_is_looking or is_loading):
             raise ModuleNotFoundError(name)
 
 
-def prepare(arguments: list[str]) -> None:
+def prepare() -> None:
     # Imports make many objects and little garbage, and the collection at exit scans them all.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # DDP warns of a setting that we need.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    if arguments[:1] in (["audit"], ["predict"]):
-        import pyarrow as pa
 
-        # Arrow looks for pandas once, with its first array. Without that import, an audit of
-        # 200,000 rows takes 0.92 s and 184 MB, in place of 1.00 s and 212 MB.
-        finder: Any = _NoPandas()
-        sys.meta_path.insert(0, finder)
-        pa.array([])
-        sys.meta_path.remove(finder)
+
+def skip_unused_imports() -> None:
+    """Saves about a second and 100 MB. A user's own class might need what is left out."""
+    import pyarrow as pa
+
+    finder: Any = _UnusedImports()
+    sys.meta_path.insert(0, finder)
+    pa.array([])  # Arrow looks for pandas once, with its first array.
+    finder.arrow_is_looking = False

@@ -3,29 +3,41 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from defcvr.config.recipe import Recipe
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
-from defcvr.estimators.auto import Auto
 from defcvr.estimators.base import Estimator, Fit, FitContext
-from defcvr.estimators.boosted import BoostedTrees
-from defcvr.estimators.counting import Counting
-from defcvr.estimators.neural import Neural
-from defcvr.serving.conversion import in_numpy
-from defcvr.serving.predictor import describe
+from defcvr.serving.predictor import Predictor, describe
 from defcvr.serving.profile import summarise
 
+if TYPE_CHECKING:
+    from defcvr.estimators.auto import Auto
+    from defcvr.estimators.boosted import BoostedTrees
+    from defcvr.estimators.counting import Counting
+    from defcvr.estimators.neural import Neural
+
 __all__ = ["Auto", "BoostedTrees", "Counting", "Estimator", "Fit", "FitContext", "Neural", "fit"]
+_MODULES = {"Auto": "auto", "BoostedTrees": "boosted", "Counting": "counting", "Neural": "neural"}
+_NETWORKS = ("backbone", "censored")
+"""The kinds of a model's parts that are torch modules, and may have a NumPy form."""
+
+
+def __getattr__(name: str) -> Any:
+    """Each estimator is imported at its first use, so that none waits for another's libraries."""
+    if name not in _MODULES:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def fit(
     recipe: Recipe, data: Dataset, trials: Sequence[Trial], context: FitContext | None = None
 ) -> list[Fit]:
     """Fits each trial with the recipe's estimator; `Neural` runs a LightningModule."""
+    estimator = _estimator(recipe)
     started = time.perf_counter()
-    is_estimator = issubclass(recipe.method.resolve(object), Estimator)
-    estimator = recipe.method.build(Estimator, recipe) if is_estimator else Neural(recipe)
     results = estimator.fit(data, trials, context or FitContext())
     seconds = (time.perf_counter() - started) / len(results)
     profile = summarise(data)
@@ -35,6 +47,23 @@ def fit(
         if result.failed:
             return result
         about = describe(recipe.name, data, result.notes) | {"profile": profile}
-        return replace(result, outcome=replace(in_numpy(result.model), about=about))
+        return replace(result, outcome=replace(_in_numpy(result.model), about=about))
 
     return [completed(result) for result in results]
+
+
+def _estimator(recipe: Recipe) -> Estimator:
+    if issubclass(recipe.method.resolve(object), Estimator):
+        return recipe.method.build(Estimator, recipe)
+    from defcvr.estimators.neural import Neural
+
+    return Neural(recipe)
+
+
+def _in_numpy(model: Predictor) -> Predictor:
+    """The conversion imports torch, so it is left out where there is nothing to convert."""
+    if not any(part and part.kind in _NETWORKS for part in (*model.members, model.delay)):
+        return model
+    from defcvr.serving.conversion import in_numpy
+
+    return in_numpy(model)

@@ -4,18 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from defcvr.backbones import as_backbone
 from defcvr.config.recipe import Recipe
 from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
-from defcvr.delays import Delay
 from defcvr.errors import DefcvrError
-from defcvr.selection import Selection
 from defcvr.serving.predictor import Predictor
-from defcvr.stacking import Setup
+
+if TYPE_CHECKING:  # The parts are torch modules, and an estimator that builds none needs no torch.
+    from defcvr.delays import Delay
+    from defcvr.selection import Selection
+    from defcvr.stacking import Setup
 
 
 @dataclass(frozen=True)
@@ -83,19 +84,24 @@ class Estimator(ABC):
         """
 
 
-def untrained_setup(recipe: Recipe, data: Dataset) -> Setup:
+def untrained_setup(recipe: Recipe, data: Dataset) -> "Setup":
     """For parts that are only asked what to train on."""
+    from defcvr.backbones import as_backbone
+    from defcvr.stacking import Setup
+
     return Setup(
         data.encoder, data.curve, [Trial()], as_backbone(recipe.backbone), shapes_only=True
     )
 
 
-def untrained_delay(recipe: Recipe, data: Dataset) -> Delay:
+def untrained_delay(recipe: Recipe, data: Dataset) -> "Delay":
     """The recipe's delay correction, which says what rows and labels to learn from."""
+    from defcvr.delays import Delay
+
     return recipe.delay.build(Delay, untrained_setup(recipe, data))
 
 
-def unused_columns(recipe: Recipe, selection: Selection, data: Dataset) -> tuple[str, ...]:
+def unused_columns(recipe: Recipe, selection: "Selection", data: Dataset) -> tuple[str, ...]:
     """Sentences on the columns of a log that the user named, and that this method does not use."""
     if data.unbiased_validation or data.train.propensity is None or selection.takes_given:
         return ()

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from defcvr.config import presets
 from defcvr.config.recipe import Config
@@ -20,7 +19,6 @@ from defcvr.experiments import checkpoints
 from defcvr.experiments.experiment import Experiment
 from defcvr.experiments.jobs import TuningJob
 from defcvr.metrics import scores
-from defcvr.metrics.metric import CVRMetrics
 from defcvr.metrics.ranking import Ranking
 from defcvr.reports.records import Record
 from defcvr.reports.trials import best_trials
@@ -145,10 +143,7 @@ def _tested(experiment: Experiment, data: Dataset, result: ScoredFit) -> ScoredF
     if (test := data.test) is None or result.record.error:
         return result
     cvr, scoring = result.fit.model.cvr(test.codes), experiment.scoring
-    metric = CVRMetrics(scoring, test.top_k, sync=False)
-    columns = cvr, test.label, test.weight, test.user
-    metric.update(*(None if column is None else torch.tensor(column) for column in columns))  # type: ignore[arg-type]
-    found = {name: value.item() for name, value in metric.compute().items()}
+    found = scores.all_scores(cvr, test.label, test.weight, test.user, scoring, test.top_k)
     baseline = np.average(scores.log_losses(observed_rate(data), test.label), weights=test.weight)
     found["normalized_log_loss"] = scores.normalized_log_loss(found["log_loss"], float(baseline))
     if test.true_cvr is not None:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-import torch
 import yaml
 
 from defcvr.data.dataset import Dataset, Holdout, Loader
@@ -83,8 +82,11 @@ def run_jobs(
             announce(_loaded.loader, *data.notes)
         logs = [open_log(job if is_main else replace(job, logger=None), cleanup) for job in jobs]
         results = _train(jobs, data, [log.logger for log in logs])
-        if experiment.training.distributed and torch.distributed.is_initialized():
-            outputs = (outputs or lock()) if torch.distributed.get_rank() == 0 else []
+        if experiment.training.distributed:
+            from torch import distributed
+
+            if distributed.is_initialized():
+                outputs = (outputs or lock()) if distributed.get_rank() == 0 else []
         if not outputs:
             return []
         finished = []

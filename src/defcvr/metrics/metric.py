@@ -5,8 +5,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
-from defcvr.errors import DefcvrError
-from defcvr.metrics.scores import Scoring, pooled_scores, user_scores
+from defcvr.metrics.scores import Scoring, all_scores, require_probabilities
 
 
 class CVRMetrics(Metric):
@@ -31,8 +30,7 @@ class CVRMetrics(Metric):
     def update(
         self, cvr: Tensor, label: Tensor, weight: Tensor | None = None, user: Tensor | None = None
     ) -> None:
-        if not ((cvr >= 0) & (cvr <= 1)).all():
-            raise DefcvrError("Predictions must be probabilities; some are NaN or outside [0, 1].")
+        require_probabilities(cvr.detach().double().cpu().numpy())
         self.cvr.append(cvr.double())
         self.label.append(label.bool())
         if weight is not None:
@@ -42,9 +40,9 @@ class CVRMetrics(Metric):
 
     def compute(self) -> dict[str, Tensor]:
         cvr, label = (dim_zero_cat(state).cpu().numpy() for state in (self.cvr, self.label))
-        weight = dim_zero_cat(self.weight).cpu().numpy() if len(self.weight) else None
-        scores = pooled_scores(cvr, label, weight, self.scoring.bins)
-        if len(self.user):
-            user = dim_zero_cat(self.user).cpu().numpy()
-            scores |= user_scores(cvr, label, user, self.top_k, self.scoring.empty_users)
+        weight, user = (
+            dim_zero_cat(state).cpu().numpy() if len(state) else None
+            for state in (self.weight, self.user)
+        )
+        scores = all_scores(cvr, label, weight, user, self.scoring, self.top_k)
         return {name: torch.tensor(value, dtype=torch.float64) for name, value in scores.items()}

@@ -7,6 +7,7 @@ import numpy as np
 
 from defcvr.config.settings import Count, Settings, one_of
 from defcvr.data.table import Flags, Floats, Index
+from defcvr.errors import DefcvrError
 from defcvr.metrics.ranking import Ranking
 
 
@@ -70,7 +71,30 @@ def user_scores(cvr: Floats, label: Flags, user: Index, k: int, empty: str) -> d
         ndcg, recall = np.append(ndcg, np.ones(without)), np.append(recall, np.zeros(without))
     per_user = {"user_auc": ranking.auc(), f"ndcg@{k}": ndcg, f"recall@{k}": recall}
     means = {name: float(values.mean()) for name, values in per_user.items() if len(values)}
-    return means | {"users_without_positive": without}
+    return means | {"users_without_positive": float(without)}
+
+
+def all_scores(
+    cvr: Floats,
+    label: Flags,
+    weight: Floats | None,
+    user: Index | None,
+    scoring: Scoring,
+    top_k: int,
+) -> dict[str, float]:
+    """The pooled scores and, if the rows have users, those by user. All are in float64."""
+    require_probabilities(cvr)
+    cvr = cvr.astype(np.float64, copy=False)
+    weight = None if weight is None else weight.astype(np.float64, copy=False)
+    scores = pooled_scores(cvr, label, weight, scoring.bins)
+    if user is not None:
+        scores |= user_scores(cvr, label, user, top_k, scoring.empty_users)
+    return scores
+
+
+def require_probabilities(cvr: Floats) -> None:
+    if not ((cvr >= 0) & (cvr <= 1)).all():
+        raise DefcvrError("Predictions must be probabilities; some are NaN or outside [0, 1].")
 
 
 def normalized_log_loss(log_loss: float, baseline: float) -> float:
