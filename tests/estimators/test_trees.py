@@ -156,15 +156,20 @@ def test_a_missing_number_that_training_never_met_goes_with_most_rows():
     assert missing < 0 < least
 
 
-def test_the_member_scores_as_lightgbm_does():
+@pytest.mark.parametrize(("leaves", "rounds"), [(2, 5), (16, 5), (31, 10), (64, 3), (1000, 10)])
+def test_the_member_scores_as_lightgbm_does(leaves, rounds):
+    """Leaves that fill a word, that take several, and that take several blocks."""
     features, table = Features.of(ENCODER), sample()
     values = features.values(table.wide_codes())
     rows = lightgbm.Dataset(values, table.converted, categorical_feature=[0])
-    booster = lightgbm.train({"objective": "binary", "verbosity": -1}, rows, 10)
+    parameters = {"objective": "binary", "num_leaves": leaves, "verbosity": -1}
+    booster = lightgbm.train(parameters, rows, rounds)
     roots = (tree["tree_structure"] for tree in booster.dump_model()["tree_info"])
     member = Trees(features, 0.0, tuple(map(Tree.from_lightgbm, roots)))
-    assert max(tree.categories.max() for tree in member.trees) > 1000
-    np.testing.assert_allclose(table.apply(member.logit), booster.predict(values, raw_score=True))
+    assert max(len(tree.value) for tree in member.trees) == leaves
+    expected, codes = booster.predict(values, raw_score=True), table.wide_codes()
+    np.testing.assert_allclose(member.logit(codes), expected)
+    np.testing.assert_allclose(list(map(member.row_logit, codes[:50].tolist())), expected[:50])
 
 
 def test_onnx_runtime_matches_a_blend_whose_vocabulary_has_grown(tmp_path):

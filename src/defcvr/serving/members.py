@@ -47,6 +47,10 @@ class Member(Stored):
     @abstractmethod
     def logit(self, codes: Codes) -> Floats: ...
 
+    def row_logit(self, codes: Sequence[int]) -> float:
+        """`logit` of one row. A member that can spares the cost of making and indexing arrays."""
+        return self.logit(np.array([codes], np.int32)).item()
+
     @abstractmethod
     def scaled(self, factor: float) -> Self:
         """The member whose logit is this one's times `factor`."""

@@ -1,13 +1,9 @@
-"""Boosted trees as a member. They are kept as plain arrays, which can be checked.
+"""Boosted trees as a member: plain arrays, which can be checked, and scored without LightGBM."""
 
-LightGBM does the scoring, but its parser trusts what it reads. So it never sees a stored text,
-only one written from arrays that have passed the checks.
-"""
-
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +11,12 @@ from numpy.typing import NDArray
 
 from defcvr.data.curve import DelayCurve
 from defcvr.data.encoder import MISSING, RARE, UNSEEN, Categorical, Encoder, Numeric
-from defcvr.data.table import Codes, Floats, Index
+from defcvr.data.table import Codes, Flags, Floats, Index
+from defcvr.serving.leaf_masks import LeafMasks
 from defcvr.serving.members import Arrays, Member, check_columns
 
-_ROWS_AT_ONCE = 2**17
-_CATEGORICAL, _MISSING_LEFT, _NAN_IS_MISSING = 1, 2, 8
-"""The bits of a split's `decision_type` in LightGBM's text."""
+_LEAVES_AT_ONCE = 2**13
+"""In one `LeafMasks`, whose size is its leaves times the codes that its splits name."""
 
 
 @dataclass(frozen=True)
@@ -58,11 +54,15 @@ class Features:
         return cls(tuple(columns), tuple(columns.values()), numeric)
 
     def values(self, codes: Codes) -> NDArray[np.float32]:
-        """The codes, with NaN for a missing number. An unseen value goes where rare ones go."""
-        values = codes.take(self.positions, 1).astype(np.float32)
-        values[values == UNSEEN] = RARE
-        values[(values == MISSING) & np.array(self.numeric)] = np.nan
-        return values
+        return _as_split(codes.take(self.positions, 1), np.array(self.numeric))
+
+
+def _as_split(codes: Index, numeric: Flags | bool) -> NDArray[np.float32]:
+    """The codes, with NaN for a missing number. An unseen value goes where rare ones go."""
+    values = codes.astype(np.float32)
+    values[values == UNSEEN] = RARE
+    values[(values == MISSING) & numeric] = np.nan
+    return values
 
 
 @dataclass(frozen=True)
@@ -141,27 +141,50 @@ class Tree:
         if not np.isfinite(self.value).all():
             raise ValueError("a leaf of a tree is infinite")
 
-    def as_lightgbm(self) -> str:
-        """Its entry in LightGBM's text, where a set of categories is a row of 32-bit words."""
-        is_set, words = self.count > 0, []
-        for codes in filter(len, self.left_categories()):
-            bits = np.zeros((codes.max() // 32 + 1) * 32, bool)
-            bits[codes] = True
-            words.append(np.packbits(bits, bitorder="little").view("<u4").tolist())
-        of_number = _NAN_IS_MISSING + _MISSING_LEFT * (self.missing_left != 0)
-        entries = {
-            "num_leaves": [len(self.value)],
-            "num_cat": [len(words)],
-            "split_feature": self.feature.tolist(),
-            "threshold": np.where(is_set, np.cumsum(is_set) - 1, self.threshold).tolist(),
-            "decision_type": np.where(is_set, _CATEGORICAL, of_number).tolist(),
-            "left_child": self.left.tolist(),
-            "right_child": self.right.tolist(),
-            "leaf_value": self.value.tolist(),
-            "cat_boundaries": np.cumsum([0, *map(len, words)]).tolist(),
-            "cat_threshold": chain.from_iterable(words),
-        }
-        return "".join(f"{key}={' '.join(map(str, values))}\n" for key, values in entries.items())
+    def sides(self) -> Iterator[tuple[int, int]]:
+        """For each split, the leaves to its left and to its right, as bits."""
+        children = list(zip(self.left.tolist(), self.right.tolist(), strict=True))
+        below = {~leaf: 1 << leaf for leaf in range(len(self.value))}
+        for split, (left, right) in reversed(list(enumerate(children))):
+            below[split] = below[left] | below[right]
+        return ((below[left], below[right]) for left, right in children)
+
+
+def _leaf_masks(features: Features, trees: Sequence[Tree]) -> LeafMasks:
+    most = max(len(tree.value) for tree in trees)
+    word = np.dtype("<u2" if most <= 16 else "<u4" if most <= 32 else "<u8")
+    bits, splits = 8 * word.itemsize, defaultdict(list)
+    words = -(-most // bits)
+    leaves = np.zeros((len(trees), words * bits))
+    for number, tree in enumerate(trees):
+        leaves[number, : len(tree.value)] = tree.value
+        rules = tree.threshold.tolist(), tree.missing_left.tolist(), tree.left_categories()
+        for feature, sides, *rule in zip(tree.feature.tolist(), tree.sides(), *rules, strict=True):
+            closed = b"".join(side.to_bytes(words * word.itemsize, "little") for side in sides)
+            splits[feature].append((number, ~np.frombuffer(closed, word).reshape(2, -1), *rule))
+
+    unused = np.arange(words * bits) >= np.array([[len(tree.value)] for tree in trees])
+    every_leaf = np.packbits(~unused, 1, bitorder="little").view(word)
+    columns, tables, start = [], [], 0
+    for feature, own in splits.items():
+        numeric = features.numeric[feature]
+        values = _as_split(np.arange(features.sizes[feature]), numeric)
+        if not numeric:  # The categories that no split names all go right.
+            values[~np.isin(values, np.concatenate([categories for *_, categories in own]))] = -1
+        distinct, rows = np.unique(values, return_inverse=True)
+        table = np.repeat(every_leaf[:, :, None], len(distinct), 2)
+        for number, still_open, threshold, missing_left, categories in own:
+            if numeric:
+                goes_left = ~(distinct > threshold) if missing_left else distinct <= threshold
+            else:
+                goes_left = np.zeros(len(distinct), bool)
+                goes_left[distinct.searchsorted(categories[categories != UNSEEN])] = True
+            table[number] &= np.where(goes_left, still_open[1, :, None], still_open[0, :, None])
+        columns.append((features.positions[feature], (start + rows).astype(np.int32)))
+        tables.append(table.reshape(-1, len(distinct)).T)
+        start += len(distinct)
+    masks = np.ascontiguousarray(np.concatenate(tables))
+    return LeafMasks(tuple(columns), masks, np.pad(leaves.reshape(-1, bits), ((0, 0), (0, 1))))
 
 
 @dataclass(frozen=True)
@@ -178,24 +201,21 @@ class Trees(Member):
         return dict(zip(self.features.positions, self.features.sizes, strict=True))
 
     @cached_property
-    def _booster(self) -> Any:
-        import lightgbm
-
-        count = len(self.features.positions)
-        header = (
-            "tree\nversion=v4\nnum_class=1\nnum_tree_per_iteration=1\nlabel_index=0\n"
-            f"max_feature_idx={count - 1}\n"
-            f"feature_names={' '.join(f'f{at}' for at in range(count))}\n"
-            f"feature_infos={' '.join(['none'] * count)}\n\n"
-        )
-        trees = (f"Tree={at}\n{tree.as_lightgbm()}\n\n" for at, tree in enumerate(self.trees))
-        return lightgbm.Booster(model_str=f"{header}{''.join(trees)}end of trees\n")
+    def _blocks(self) -> list[LeafMasks]:
+        size = max(_LEAVES_AT_ONCE // max((len(tree.value) for tree in self.trees), default=1), 1)
+        starts = range(0, len(self.trees), size)
+        return [_leaf_masks(self.features, self.trees[start : start + size]) for start in starts]
 
     def logit(self, codes: Codes) -> Floats:
         total = np.full(len(codes), self.intercept)
-        for start in range(0, len(codes) if self.trees else 0, _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
-            total[part] += self._booster.predict(self.features.values(codes[part]), raw_score=True)
+        for block in self._blocks:
+            total += block.total(codes)
+        return total
+
+    def row_logit(self, codes: Sequence[int]) -> float:
+        total = self.intercept
+        for block in self._blocks:
+            total += block.row_total(codes)
         return total
 
     def scaled(self, factor: float) -> Self:
