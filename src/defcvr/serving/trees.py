@@ -153,7 +153,8 @@ class Tree:
 def _leaf_masks(features: Features, trees: Sequence[Tree]) -> LeafMasks:
     most = max(len(tree.value) for tree in trees)
     word = np.dtype("<u2" if most <= 16 else "<u4" if most <= 32 else "<u8")
-    bits, splits = 8 * word.itemsize, defaultdict(list)
+    bits = 8 * word.itemsize
+    splits: dict[int, list[Any]] = defaultdict(list)
     words = -(-most // bits)
     leaves = np.zeros((len(trees), words * bits))
     for number, tree in enumerate(trees):
