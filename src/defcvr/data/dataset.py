@@ -12,8 +12,8 @@ import pyarrow as pa
 from defcvr.config.settings import Settings
 from defcvr.data.curve import DelayCurve, estimate_curve
 from defcvr.data.encoder import Encoder
-from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table
-from defcvr.data.weights import sampling_noise
+from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Score, Table
+from defcvr.data.weights import sampling_noise, thinning_noise
 
 
 class Unobserved(Protocol):
@@ -46,6 +46,10 @@ class Holdout:
     user: Index | None = None
     top_k: int = 10
     true_cvr: Floats | None = None
+
+    def apply(self, score: Score) -> Floats:
+        """`score(codes)`, without holding the codes of all rows at once."""
+        return Table.final(self.codes, self.label).apply(score)
 
 
 @dataclass(frozen=True)
@@ -117,9 +121,11 @@ class Dataset:
         train = self.train.take(rows)
         if factor > 1:
             weight = np.where(train.converted, 1, factor).astype(np.float32)
-            noise = sampling_noise(self.train) * (1 + (factor - 1) * self.train.converted.mean())
+            noise = sampling_noise(self.train) * thinning_noise(
+                self.train.converted.mean(), 1, factor
+            )
             weight *= 1 if train.weight is None else train.weight
-            train = replace(train, weight=weight, noise=float(noise))
+            train = replace(train, weight=weight, noise=noise)
         eventual = None if self.eventual is None else self.eventual[rows]
         return replace(self, train=train, eventual=eventual)
 

@@ -1,14 +1,14 @@
 """The rows that a model learns from, whether they are ratings or clicks. Times are in days."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from defcvr.system.memory import release_pages
+from defcvr.system.memory import is_mapped, release_pages
 
 Codes = NDArray[np.int32]
 ExtraCodes = NDArray[np.uint8]
@@ -18,6 +18,13 @@ Index = NDArray[np.integer]
 Score = Callable[[Codes], Floats]
 
 _ROWS_AT_ONCE = 2**18
+_MAPPED_BYTES = 2**26
+"""How much of a large memory-mapped store is in memory at a time."""
+
+
+def slices(count: int) -> list[slice]:
+    """Runs of rows whose temporary arrays take a few megabytes."""
+    return [slice(at, at + _ROWS_AT_ONCE) for at in range(0, count, _ROWS_AT_ONCE)]
 
 
 def sums(group: Index, values: ArrayLike | None, groups: int = 0) -> Floats:
@@ -90,25 +97,37 @@ class Table:
         """The field codes followed by the extra ones: what a `Predictor` reads."""
         if self.extra is None:
             return self.codes(index)
-        codes = np.hstack([self.codes(index), self._read(self.extra, index)])
-        release_pages(self.extra)  # It is seldom read, and need not add to the peak of training.
-        return codes
+        return np.hstack([self.codes(index), self._read(self.extra, index)])
 
     def _read(self, store: NDArray[Any], index: Index | slice = slice(None)) -> NDArray[Any]:
-        rows = index if self.rows is None else self.rows[index]
-        return np.asarray(store[rows] if isinstance(rows, slice) else store.take(rows, 0))
+        return _gather(store, index if self.rows is None else self.rows[index])
 
     def apply(self, function: Callable[..., Floats], *columns: Floats) -> Floats:
         """`function(wide_codes(), *columns)`, without holding the codes of all rows at once."""
         result = np.empty(len(self))
-        for start in range(0, len(self), _ROWS_AT_ONCE):
-            part = slice(start, start + _ROWS_AT_ONCE)
+        for part in slices(len(self)):
             result[part] = function(self.wide_codes(part), *(column[part] for column in columns))
         return result
 
     def field(self, at: int) -> Codes:
         """One field's codes, without copying the others."""
-        return np.asarray(self.store[slice(None) if self.rows is None else self.rows, at])
+        codes = np.empty(len(self), self.store.dtype)
+        for part in slices(len(self)):
+            codes[part] = self._read(self.store[:, at], part)
+        return codes
+
+    def gathered(self, groups: Sequence[Index]) -> Iterator["Table"]:
+        """The rows of each group, without extras.
+
+        Even a few scattered rows touch all of a large store, so many groups are read at once.
+        """
+        step = max(_piece(self.store) // max(len(groups[0]), 1), 1) if _is_large(self.store) else 1
+        for at in range(0, len(groups), step):
+            some = groups[at : at + step]
+            ends = np.cumsum([len(group) for group in some[:-1]], dtype=int)
+            codes = np.split(self.codes(np.concatenate(some)), ends)
+            for group, own in zip(some, codes, strict=True):
+                yield replace(self.take(group.astype(np.intp)), store=own, rows=None, extra=None)
 
     def take(self, index: Index) -> "Table":
         """The chosen rows. Their codes are not copied."""
@@ -162,3 +181,34 @@ class Table:
         if self.propensity is None:
             return self.weight
         return (1 if self.weight is None else self.weight) / self.propensity
+
+
+def _piece(store: NDArray[Any]) -> int:
+    """How many of its rows are in memory at a time, if it is large."""
+    return _MAPPED_BYTES // max(store.strides[0], 1)
+
+
+def _is_large(store: NDArray[Any]) -> bool:
+    return len(store) > 2 * _piece(store) and is_mapped(store)
+
+
+def _gather(store: NDArray[Any], rows: Index | slice) -> NDArray[Any]:
+    """`store[rows]`. A large mapped store is read piece by piece, and each piece is given back."""
+
+    def read(some: Index | slice) -> NDArray[Any]:
+        # `take` is several times faster than indexing, but would first copy a whole column.
+        return store[some] if isinstance(some, slice) or store.ndim == 1 else store.take(some, 0)
+
+    if not _is_large(store):
+        return np.asarray(read(rows))
+    if isinstance(rows, slice):
+        rows = np.arange(*rows.indices(len(store)))
+    if not len(rows) or np.ptp(rows) < 2 * _piece(store):
+        found = read(rows)
+        release_pages(store)
+        return found
+    found, pieces = np.empty((len(rows), *store.shape[1:]), store.dtype), rows // _piece(store)
+    for number in np.flatnonzero(np.bincount(pieces)):
+        chosen = np.flatnonzero(pieces == number)
+        found[chosen] = _gather(store, rows[chosen])
+    return found

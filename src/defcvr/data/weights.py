@@ -1,5 +1,7 @@
 """Row weights: what they are worth as evidence, and their diagnostics."""
 
+from typing import SupportsFloat
+
 import numpy as np
 
 from defcvr.data.curve import estimate_curve
@@ -33,11 +35,18 @@ def worth(table: Table) -> Floats:
     return np.ones(len(table)) if count is None else count
 
 
-def sampling_noise(table: Table) -> float:
-    """How many times more a rate varies because only a sample of the unconverted rows was kept.
+def thinning_noise(rate: SupportsFloat, converted: SupportsFloat, waiting: SupportsFloat) -> float:
+    """How many times more a rate `p` varies in a weighted sample: `r1 (1 - p) + r0 p`.
 
-    If one in `r` was, at the rate `p`, that is `1 + (r - 1) p`. Such rows share a few weights,
-    whereas counts of clicks have many, and add no noise.
+    One in `r1` of the `converted` rows was drawn, and one in `r0` of those `waiting`.
+    """
+    return float(converted) * (1 - float(rate)) + float(waiting) * float(rate)
+
+
+def sampling_noise(table: Table) -> float:
+    """The `thinning_noise` of a table in which only a sample of the unconverted rows was kept.
+
+    Such rows share a few weights, whereas counts of clicks have many, and add no noise.
     """
     if table.weight is None or table.noise:
         return table.noise or 1.0
@@ -45,7 +54,7 @@ def sampling_noise(table: Table) -> float:
     if not seen.any() or len(np.unique(waiting)) > min(_SAMPLING_RATES, len(waiting) / 10):
         return 1.0
     rate = np.average(table.converted, weights=table.weight)
-    return max(float(1 + (waiting.mean() / seen.mean() - 1) * rate), 1.0)
+    return max(thinning_noise(rate, 1, waiting.mean() / seen.mean()), 1.0)
 
 
 def evidence_weights(table: Table) -> Floats:

@@ -142,7 +142,7 @@ def _validated(experiment: Experiment, data: Dataset, fit: Fit, with_auc: bool) 
 def _tested(experiment: Experiment, data: Dataset, result: ScoredFit) -> ScoredFit:
     if (test := data.test) is None or result.record.error:
         return result
-    cvr, scoring = result.fit.model.cvr(test.codes), experiment.scoring
+    cvr, scoring = test.apply(result.fit.model.cvr), experiment.scoring
     found = scores.all_scores(cvr, test.label, test.weight, test.user, scoring, test.top_k)
     baseline = np.average(scores.log_losses(observed_rate(data), test.label), weights=test.weight)
     found["normalized_log_loss"] = scores.normalized_log_loss(found["log_loss"], float(baseline))

@@ -108,9 +108,10 @@ class CVRDataModule(LightningDataModule):
             np.random.default_rng([self.seed, number]).shuffle(order)
             self._shuffled = number, order
         in_epoch = np.array_split(self._shuffled[1], self.epochs_per_pass)[part]
-        for rows in np.array_split(in_epoch, self.steps):
-            # In order, the rows are read from memory or disk much faster.
-            yield Batch.of(self.table, np.sort(rows[rank::processes]).astype(np.intp))
+        # In order, the rows are read from memory or disk much faster.
+        batches = [np.sort(rows[rank::processes]) for rows in np.array_split(in_epoch, self.steps)]
+        for gathered in self.table.gathered(batches):
+            yield Batch.of(gathered)
 
     def val_dataloader(self) -> "_Loader":
         """The validation rows, weighted to stand for the population."""

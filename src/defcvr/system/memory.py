@@ -26,10 +26,18 @@ def require_memory(needed: float, what: str, remedy: str) -> None:
         )
 
 
+def is_mapped(block: Any) -> bool:
+    """Whether a buffer or an array maps a file."""
+    return isinstance(_owner(block), mmap.mmap)
+
+
 def release_pages(block: Any) -> None:
     """Gives back the memory of a buffer or array that maps a file, until it is next read."""
+    if is_mapped(block) and hasattr(mmap, "MADV_DONTNEED"):
+        _owner(block).madvise(mmap.MADV_DONTNEED)
+
+
+def _owner(block: Any) -> Any:
     while hasattr(block, "base"):
         block = block.base
-    block = block.obj if isinstance(block, memoryview) else block
-    if isinstance(block, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-        block.madvise(mmap.MADV_DONTNEED)
+    return block.obj if isinstance(block, memoryview) else block

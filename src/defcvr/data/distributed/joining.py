@@ -126,7 +126,6 @@ def _or_never(time: nw.Expr, where: nw.Expr) -> nw.Expr:
 
 
 def _reported(orders: Frame) -> nw.Expr:
-    """As `events.reported`."""
     if (name := f"{ORDER}report_time") not in orders.collect_schema():
         return _TIME
-    return nw.when(nw.col(name) == NEVER).then(_TIME).otherwise(nw.max_horizontal(name, _TIME))
+    return relational.reported(_TIME, nw.col(name))

@@ -19,16 +19,15 @@ from defcvr.data.io.inputs import BATCH, Input, joined
 from defcvr.data.io.options import ParseOptions
 from defcvr.data.pipeline import relational
 from defcvr.data.pipeline.cache import CacheEntry
-from defcvr.data.pipeline.events import Events
+from defcvr.data.pipeline.events import COUNTED, Events
 from defcvr.data.pipeline.filters import having, text_column
 from defcvr.data.pipeline.layout import ColumnRoles
 from defcvr.data.pipeline.relational import Frame
 from defcvr.data.pipeline.snapshot import Snapshot, SnapshotSettings
 from defcvr.data.table import Codes, ExtraCodes, Flags, Index, Table
 from defcvr.data.times import DAY, NEVER, TICKS, Micros, TimeAxis
+from defcvr.data.weights import thinning_noise
 from defcvr.errors import DefcvrError, counted
-
-_WEIGHT = "(clicks)"
 
 
 class Population:
@@ -95,7 +94,7 @@ class SampledEvents(Events):
         self.exact_by: list[str] = self._summary["by"]
         self.chosen: int = self._summary["chosen"]
         if self.step:
-            self.roles = replace(self.roles, weight=roles.weight or _WEIGHT)
+            self.roles = replace(self.roles, weight=roles.weight or COUNTED)
 
     def count(self, rows: Index | Flags | None = None) -> int:
         return int(self._summary["rows"] if rows is None else self.copies[rows].sum())
@@ -151,7 +150,7 @@ def _clicks(drawn: Sample, number: Index, tables: Tables) -> Iterator[pa.RecordB
         if drawn.step:
             own = np.asarray(columns[f"number:{roles.weight}"]) if roles.weight else 1.0
             # An empty weight stays empty, as it is a fault.
-            columns[f"number:{roles.weight or _WEIGHT}"] = drawn.weight[part] + 0 * own
+            columns[f"number:{roles.weight or COUNTED}"] = drawn.weight[part] + 0 * own
         yield pa.record_batch(columns)
 
 
@@ -189,13 +188,12 @@ class SampledSnapshot(Snapshot):
         )
 
     def train_table(self, codes: Codes, extra: ExtraCodes | None = None) -> Table:
-        """A rate `p` varies `r1 (1 - p) + r0 p` times more, if 1 in `r` of each label is drawn."""
         table, copies = super().train_table(codes, extra), self.events.copies[self.train]
         if not self.is_thinned or self.converted.all() or not self.converted.any():
             return table
         rate = np.average(self.converted, weights=table.weight)
-        noise = copies[self.converted].mean() * (1 - rate) + copies[~self.converted].mean() * rate
-        return replace(table, noise=float(noise))
+        steps = copies[self.converted].mean(), copies[~self.converted].mean()
+        return replace(table, noise=thinning_noise(rate, *steps))
 
     def all_clicks(self, classes: Sequence[int]) -> Frame:
         """Those of the engine that are in these classes, and in the training period."""

@@ -177,7 +177,7 @@ class ClickLog:
     def _holdout(self) -> Holdout:
         snapshot, rows, roles = self.snapshot, self.snapshot.test, self.events.roles
         return Holdout(
-            np.hstack([self.encoding.test, self.encoding.extra["test"]]),
+            self.encoding.test,
             snapshot.labels(rows),
             self.encoding.identity,
             snapshot.column(roles.weight, rows),

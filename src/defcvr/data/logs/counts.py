@@ -21,11 +21,11 @@ from defcvr.data.logs.count_cohorts import Cohorts
 from defcvr.data.logs.count_reports import CountColumns, Reports, combined
 from defcvr.data.logs.count_rows import WeightedRows
 from defcvr.data.logs.files import LogSource
-from defcvr.data.pipeline.events import Events
+from defcvr.data.pipeline.events import COUNTED, Events
 from defcvr.data.pipeline.layout import ColumnRoles
 from defcvr.data.pipeline.snapshot import Snapshot, SnapshotSettings
 from defcvr.data.table import Codes, ExtraCodes, Flags, Floats, Index, Table, sums
-from defcvr.data.times import DAY, Micros, unit
+from defcvr.data.times import DAY, unit
 from defcvr.errors import DefcvrError
 
 _OF_CLICK_LOGS = (
@@ -33,7 +33,6 @@ _OF_CLICK_LOGS = (
     *("weight", "propensity", "clicked", "refund_time", "refund_value", "delay_unit", "report_lag"),
     "max_rows",
 )
-_WEIGHT = "(clicks)"
 
 
 @dataclass
@@ -81,7 +80,7 @@ class CountsSource(LogSource):
         cost = None if self.costs or self.cost_frame else self.cost
         times = self.click_time, str(self.report_time)
         return ColumnRoles(
-            *times, tuple(self.categorical), weight=_WEIGHT, value=self.value, cost=cost
+            *times, tuple(self.categorical), weight=COUNTED, value=self.value, cost=cost
         )
 
     def _patterns(self) -> list[str]:
@@ -146,7 +145,7 @@ class CountsLog(ClickLog):
             pa.concat_tables(self._table(*part) for part in self._parts), "The counts"
         )
         plain = ParseOptions(time_unit=axis.time_unit, timezone=axis.zone)
-        self.events = Events(lambda: ([rows], []), source.roles(), plain, None)
+        self.events = _CountedEvents(lambda: ([rows], []), source.roles(), plain, None)
         self.events.conventions = self._conventions
 
     def _table(self, rows: WeightedRows, kept: Flags) -> pa.Table:
@@ -157,7 +156,7 @@ class CountsLog(ClickLog):
                 return pa.array(day * (DAY / unit(time_unit)), mask=empty)
             return pa.array(day * DAY, pa.timestamp("us"), mask=empty)
 
-        columns = {roles.click_time: times(rows.day), _WEIGHT: rows.weight}
+        columns = {roles.click_time: times(rows.day), COUNTED: rows.weight}
         columns[roles.conversion_time] = times(rows.day + rows.delay, rows.delay < 0)
         columns |= {getattr(roles, role): each for role, each in rows.amounts.items()}
         return pa.table(columns | rows.labels()).filter(kept)
@@ -213,6 +212,13 @@ class CountsLog(ClickLog):
         ]
 
 
+class _CountedEvents(Events):
+    """Each row stands for as many clicks as its weight."""
+
+    def count(self, rows: Index | Flags | None = None) -> int:
+        return round(self.number(COUNTED)[slice(None) if rows is None else rows].sum())
+
+
 class CountsSnapshot(Snapshot):
     """The reports say when observation ends, and weights are counts of clicks, whole or not.
 
@@ -234,8 +240,8 @@ class CountsSnapshot(Snapshot):
         self._seen_until, self._last = reported, end
         super().__init__(events, settings)
 
-    def _set_ends(self, usable: Flags, clicked: Flags, conversion: Micros) -> None:
-        super()._set_ends(usable, clicked, conversion)
+    def _set_ends(self, usable: Flags, clicked: Flags) -> None:
+        super()._set_ends(usable, clicked)
         if self._seen_until is not None and self._seen_until <= self.observed < self.cutoff:
             self.stall = None
         self.observed = min(self.observed, self._seen_until or self.observed)
@@ -248,15 +254,6 @@ class CountsSnapshot(Snapshot):
 
     def train_table(self, codes: Codes, extra: ExtraCodes | None = None) -> Table:
         return replace(super().train_table(codes, extra), noise=1.0)
-
-    @cached_property
-    def counts(self) -> dict[str, int]:
-        weight = self.events.number(_WEIGHT)
-        which, delay = self.delays(self.train, self.observed)
-        return super().counts | {
-            "conversions_outside_window": round(weight[self.train[which]] @ (delay > self.window)),
-            "clicks_before_period": round(weight[self.earlier].sum()),
-        }
 
 
 def _in_order(reports: Reports, negative_delay: str) -> Reports:

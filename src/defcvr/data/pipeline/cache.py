@@ -19,7 +19,7 @@ from defcvr.errors import DefcvrError
 from defcvr.system.files import SCRATCH, atomic, cache_folder
 from defcvr.system.memory import release_pages
 
-_FORMAT = 7
+_FORMAT = 8
 """Raise this whenever the same files and settings come to be read or encoded differently."""
 _SIZES = "sizes.json"
 _DIGEST = re.compile("[0-9a-f]{32}")

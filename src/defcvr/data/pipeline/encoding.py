@@ -21,7 +21,8 @@ _FINE_BINS = 240
 """With the tails' bins and the reserved codes, this fits in a byte. LightGBM makes 255."""
 _FINE_ROWS = 500_000
 """The fine bins are placed on a sample of at most this size, as LightGBM places its own."""
-_SETS = "train", "test", "unclicked", "earlier"
+_MOST_BATCH_ROWS = 2**20
+_SETS = "train", "unclicked", "earlier"
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,9 @@ class Encoding:
         encoder: A stored model's, in place of one that is learned from the snapshot.
 
     Attributes:
-        train, test, unclicked, earlier: The field codes of those rows; of the last, the sample's.
+        train, unclicked, earlier: The field codes of those rows; of the last, the sample's.
         extra: The extra codes of each, by those names.
+        test: The wide codes of the test rows.
         identity: The key, the click time and the features of the test rows.
     """
 
@@ -59,7 +61,7 @@ class Encoding:
             key, lambda entry: _encode(entry, snapshot, encoder or fit_encoder(snapshot, settings))
         )
         self.encoder = Encoder.from_json(entry.json("encoder"))
-        self.train, self.test, self.unclicked, self.earlier = (
+        self.train, self.unclicked, self.earlier = (
             entry.array(name, np.int32).reshape(-1, len(self.encoder.inputs)) for name in _SETS
         )
         self.extra: dict[str, ExtraCodes] = {
@@ -68,17 +70,21 @@ class Encoding:
             )
             for name in _SETS
         }
+        self.test = entry.array("test", np.int32).reshape(-1, len(self.encoder.columns))
         self.identity = entry.table("identity")
 
 
 def _encode(entry: CacheEntry, snapshot: Snapshot, encoder: Encoder) -> None:
     events = snapshot.events
     entry.put_json("encoder", encoder.to_json())
-    sets = snapshot.train, snapshot.test, snapshot.unclicked, snapshot.earlier_sample
+    sets = snapshot.train, snapshot.unclicked, snapshot.earlier_sample
+    # Arrow hashes a whole vocabulary for each batch, so a large one needs large batches.
+    words = (len(f.values) + len(f.rare) for f in encoder.inputs if isinstance(f, Categorical))
+    least = min(max(words, default=0), _MOST_BATCH_ROWS)
     with progress("Encoding", 2 * sum(map(len, sets))) as advance:
 
         def codes(rows: Index) -> Iterator[Codes]:
-            for chosen, batch in events.batches(rows):
+            for chosen, batch in events.batches(rows, least):
                 yield encoder.encode_fields(events.features(batch))
                 advance(len(chosen))
 
@@ -90,6 +96,9 @@ def _encode(entry: CacheEntry, snapshot: Snapshot, encoder: Encoder) -> None:
         for name, rows in zip(_SETS, sets, strict=True):
             entry.put_array(name, codes(rows))
             entry.put_array(f"{name}_extra", extra_codes(rows))
+    tested = events.batches(snapshot.test, least)
+    wide = (encoder.encode(events.features(b), snapshot.click_times(rows)) for rows, b in tested)
+    entry.put_array("test", wide)
     identity = (events.identity(*piece, features=True) for piece in events.batches(snapshot.test))
     entry.put_table("identity", map(pa.record_batch, identity))
 
@@ -107,6 +116,7 @@ def fit_encoder(snapshot: Snapshot, settings: EncodingSettings) -> Encoder:
     def numeric(name: str) -> tuple[Numeric, Numeric]:
         """The field, and its fine bins."""
         numbers = events.number(name)[rows]
+        events.release()
         known = ~np.isnan(numbers)
         numbers, weights = numbers[known], None if weight is None else weight[known]
         coarse = settings.edges(numbers, settings.bins, weights)

@@ -10,11 +10,12 @@ from copy import copy
 from dataclasses import asdict
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from defcvr.data.io.inputs import Input
+from defcvr.data.io.inputs import Input, joined
 from defcvr.data.io.options import ParseOptions
 from defcvr.data.io.reader import Chunk, Columns, Reader
 from defcvr.data.pipeline import relational
@@ -24,6 +25,9 @@ from defcvr.data.pipeline.layout import ColumnRoles, Layout, after
 from defcvr.data.pipeline.relational import collect, local
 from defcvr.data.table import Flags, Index
 from defcvr.data.times import NEVER, Micros, TimeAxis, unit
+
+COUNTED = "(clicks)"
+"""The name of the column of weights that we add to rows which stand for several clicks."""
 
 
 class Events:
@@ -129,7 +133,9 @@ class Events:
 
     def ever_converted(self) -> Flags:
         """Which rows have any conversion, however late."""
-        return np.bincount(self.conversions["row"], minlength=len(self)) > 0
+        converted = np.zeros(len(self), bool)
+        converted[np.asarray(self.conversions["row"])] = True
+        return converted
 
     def place(self, row: int) -> str:
         """Where a user finds this row."""
@@ -138,10 +144,18 @@ class Events:
         place = f"row {self._clicks['number'][int(row)]}"
         return f"{place} of {label}" if len(sizes) > 1 else place
 
-    def batches(self, rows: Index) -> Iterator[tuple[Index, pa.RecordBatch]]:
-        """The chosen rows, which ascend, a few at a time and in bounded memory."""
-        start = 0
-        for batch in self._clicks.to_batches():
+    def batches(self, rows: Index, least: int = 0) -> Iterator[tuple[Index, pa.RecordBatch]]:
+        """The chosen rows, which ascend, a few at a time and in bounded memory.
+
+        Args:
+            least: The rows of the log that a batch should span, if more than usual.
+        """
+        start, stored = 0, self._clicks.to_batches()
+        step = least * len(stored) // len(self) + 1
+        for at in range(0, len(stored), step):
+            batch = (
+                joined(pa.Table.from_batches(stored[at : at + step])) if step > 1 else stored[at]
+            )
             low, high = np.searchsorted(rows, np.array([start, start + len(batch)], rows.dtype))
             if high > low or start == 0:
                 chosen = rows[low:high]
@@ -322,9 +336,8 @@ def _read_conversions(reader: Reader, inputs: list[Input], layout: Layout) -> pa
 
 
 def reported(conversions: pa.Table) -> Micros:
-    """When each became known: at its report or, without one, when it happened."""
-    time = np.asarray(conversions["time"])
+    """The `relational.reported` of each."""
     if "report_time" not in conversions.schema.names:
-        return time
-    report = np.asarray(conversions["report_time"])
-    return np.where(report == NEVER, time, np.maximum(report, time))
+        return np.asarray(conversions["time"])
+    known = relational.reported(nw.col("time"), nw.col("report_time"))
+    return np.asarray(collect(local(conversions).select(time=known))["time"])

@@ -120,7 +120,7 @@ def describe_test(snapshot: Snapshot) -> str:
             "An earlier dataset.as_of would give one."
         )
     if snapshot.from_totals:
-        clicks = snapshot.events.number(str(snapshot.events.roles.weight))[snapshot.test].sum()
-        return f"Test set: {counted(round(clicks), 'later click')} with final labels."
+        clicks = snapshot.events.count(snapshot.test)
+        return f"Test set: {counted(clicks, 'later click')} with final labels."
     rest = f"; {snapshot.immature_later:,} more are too recent" if snapshot.immature_later else ""
     return f"Test set: {counted(len(snapshot.test), 'later row')} with final labels{rest}."

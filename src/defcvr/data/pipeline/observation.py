@@ -44,7 +44,9 @@ def latest_time(click: Micros, conversion: Micros, window: int) -> int:
     latest rate. Conversions are stray with their clicks, or two years and a window after the last.
     """
     first = int(click.min()) // DAY
-    counts = np.bincount(click // DAY - first)
+    day = click // DAY
+    day -= first
+    counts = np.bincount(day)
     days = np.flatnonzero(counts)
     later, empty = len(click) - np.cumsum(counts[days]), np.diff(days) - 1
     few = min(max(_STRAY_SHARE * len(click), _STRAY_CLICKS), len(click) / 20)
@@ -106,6 +108,10 @@ def stalled_feed(
     for start in sorted(
         starts.tolist(), key=lambda at: -evidence(at, rate * feed.exposure(at, end))
     ):
+        # What is due is at most this, which is far quicker to find.
+        at_most = feed.exposure(start, end) * feed.rate(feed.first, start)
+        if evidence(start, at_most) <= _EVIDENCE * feed.unit:
+            continue
         due = feed.due(start)
         trickle = feed.recorded(start, end) <= feed.unit + 2 * OUTAGE_LEVEL * due
         if trickle and evidence(start, due) > _EVIDENCE * feed.unit:
@@ -150,6 +156,8 @@ class _Feed:
             click >= min(start, click.max()) - (7 * _PRECEDENTS + clock.window) * DAY
         )
         rows = rows[:: len(rows) // _SAMPLE + 1]
+        rows = rows[np.argsort(click[rows])]  # In order, they are quicker to find on the curve.
+        self._totals_due: dict[int, float] = {}
         self.clicks, self.weight = click[rows] // tick * tick, worth(rows)
         self.first = max(start - 7 * _PRECEDENTS * DAY, int(self.clicks.min()))
 
@@ -157,8 +165,13 @@ class _Feed:
         return float(np.diff(self.totals[np.searchsorted(self.times, [start, stop])])[0])
 
     def exposure(self, start: int, stop: int) -> float:
-        arrived = self.curve.arrived((np.array([[start], [stop]]) - self.clicks) / DAY)
-        return float((arrived[1] - arrived[0]) @ self.weight)
+        return self._due_by(stop) - self._due_by(start)
+
+    def _due_by(self, time: int) -> float:
+        if time not in self._totals_due:
+            arrived = self.curve.arrived((time - self.clicks) / DAY)
+            self._totals_due[time] = float(arrived @ self.weight)
+        return self._totals_due[time]
 
     def rate(self, start: int, stop: int) -> float:
         exposure = self.exposure(start, stop)

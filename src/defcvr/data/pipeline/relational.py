@@ -13,6 +13,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
 
+from defcvr.data.times import NEVER
+
 Frame: TypeAlias = nw.LazyFrame[Any]
 
 
@@ -27,6 +29,11 @@ def collect(frame: Frame) -> pa.Table:
 
 def count(rows: Frame) -> int:
     return int(collect(rows.select(size=nw.len()))["size"][0].as_py())
+
+
+def reported(time: nw.Expr, report: nw.Expr) -> nw.Expr:
+    """When a conversion became known: at its report or, without one, when it happened."""
+    return nw.when(report == NEVER).then(time).otherwise(nw.max_horizontal(report, time))
 
 
 def having(values: Mapping[str, Sequence[str | None]]) -> nw.Expr:
@@ -125,10 +132,13 @@ def value_counts(rows: Frame, column: str, weight: str | None = None) -> Frame:
     return counts.sort("count", "value", descending=[True, False])
 
 
-def by_frequency(text: pa.Array, weight: np.ndarray | None = None) -> tuple[list[str], np.ndarray]:
-    """The `value_counts` of one array."""
-    rows = local({"text": text} if weight is None else {"text": text, "weight": weight})
-    return listed(value_counts(rows, "text", None if weight is None else "weight"))
+def by_frequency(
+    text: pa.DictionaryArray, weight: np.ndarray | None = None
+) -> tuple[list[str], np.ndarray]:
+    """The `value_counts` of one array. NumPy first adds up the rows, several times faster."""
+    size = len(text.dictionary)
+    totals = np.bincount(text.indices.fill_null(size), weight, size + 1)[:size]
+    return listed(value_counts(local({"text": text.dictionary, "total": totals}), "text", "total"))
 
 
 def listed(counts: Frame) -> tuple[list[str], np.ndarray]:

@@ -18,7 +18,7 @@ from defcvr.data.pipeline.filters import EMPTY as EMPTY
 from defcvr.data.pipeline.filters import Where, matching
 from defcvr.data.pipeline.observation import StalledFeed, latest_time, stalled_feed, usual_lag
 from defcvr.data.pipeline.relational import by_frequency
-from defcvr.data.table import Clock, Codes, ExtraCodes, Flags, Floats, Index, Table
+from defcvr.data.table import Clock, Codes, ExtraCodes, Flags, Floats, Index, Table, slices
 from defcvr.data.times import DAY, NEVER, TICKS, Micros, TimeAxis, TimeGrid, in_words
 from defcvr.data.weights import click_counts, tempered
 from defcvr.errors import DefcvrError, counted
@@ -96,7 +96,7 @@ class Snapshot:
         self._click = self.grid.times(events.click_time)
         dropped = self._negative_delays(usable & clicked)
         self._set_clock(usable)
-        self._set_ends(usable, clicked, self.grid.times(self._reported()))
+        self._set_ends(usable, clicked)
         usable[dropped] = False
         self._set_rows(usable, clicked)
 
@@ -113,28 +113,21 @@ class Snapshot:
     def _latest_time(self, click: Micros, conversion: Micros) -> int:
         return latest_time(click, conversion, self._wait)
 
-    def _by_click(self, times: Micros) -> Micros:
-        """From a time for each conversion to that of each row's first; NEVER if it has none."""
-        # Found anew each time: to keep a time for every click would raise the peak of training.
-        found = np.full(len(self.events), NEVER)
-        found[np.asarray(self.events.conversions["row"])[self.first]] = times[self.first]
-        return found
-
-    def _happened(self) -> Micros:
-        return self._by_click(np.asarray(self.events.conversions["time"]))
-
-    def _reported(self) -> Micros:
-        return self._by_click(reported(self.events.conversions))
+    def _firsts(self) -> tuple[Index, Micros, Micros]:
+        """The rows that have a conversion, ascending; when each one's happened; and its report."""
+        found = self.events.conversions
+        rows, happened = (np.asarray(found[name])[self.first] for name in ("row", "time"))
+        return rows, happened, reported(found)[self.first]
 
     def _set_grid(self, usable: Flags) -> None:
         """Only what was known at the cut-off decides the resolution."""
-        settings, events, report = self.settings, self.events, self._reported()
+        settings, events, (rows, happened, report) = self.settings, self.events, self._firsts()
         known = usable & (events.click_time < settings.limit)
-        seen = np.flatnonzero(known & (report < settings.limit))
-        happened = self._happened()[seen]
+        seen = known[rows] & (report < settings.limit)
+        rows, happened = rows[seen], happened[seen]
         samples = events.click_time[known], happened, report[seen]
         tick = max(TimeGrid.fitting(events.axis, moments).tick for moments in samples)
-        if events.roles.is_delay and (delay := happened - events.click_time[seen]).any():
+        if events.roles.is_delay and (delay := happened - events.click_time[rows]).any():
             tick = max(tick, TimeGrid.fitting(TimeAxis(), delay).tick)
         self.grid = TimeGrid(self.events.axis, tick)
         self.window = settings.window // tick * tick
@@ -147,24 +140,26 @@ class Snapshot:
     def _set_clock(self, usable: Flags) -> None:
         grid, lag = self.grid, self.settings.report_lag
         if lag is None and self.events.roles.report_time:
-            report = self._reported()
-            seen = usable & (report < self.settings.limit)
-            lags = grid.between(grid.times(self._happened()[seen]), grid.times(report[seen]))
+            rows, happened, report = self._firsts()
+            seen = usable[rows] & (report < self.settings.limit)
+            lags = grid.between(grid.times(happened[seen]), grid.times(report[seen]))
             lag = usual_lag(lags, min(DAY, self.window))
         self.report_lag = -(-(lag or 0) // grid.tick) * grid.tick
         self._wait = self.window + self.report_lag
         self.clock = Clock(self._wait / DAY, grid.tick / DAY if grid.tick > 1 else 0.0)
 
-    def _set_ends(self, usable: Flags, clicked: Flags, conversion: Micros) -> None:
+    def _set_ends(self, usable: Flags, clicked: Flags) -> None:
         settings, click, tick = self.settings, self._click, self.grid.tick
+        conversion, (converted, _, report) = np.full(len(click), NEVER), self._firsts()
+        conversion[converted] = self.grid.times(report)
 
         def stall_before(end: int) -> StalledFeed | None:
             rows = usable & clicked & (click < end)
             weight = self.column(self.events.roles.weight, rows)
             return stalled_feed(click[rows], conversion[rows], weight, end, tick, self.clock)
 
-        times = click[usable], conversion[usable]
-        latest = self._latest_time(*times) if usable.any() else 0
+        rows = slice(None) if usable.all() else usable  # A slice copies nothing.
+        latest = self._latest_time(click[rows], conversion[rows]) if usable.any() else 0
         self.latest = latest // tick * tick + tick
         self.cutoff = self.latest if settings.as_of is None else self.grid.floor(settings.as_of)
         self.stall = None
@@ -186,22 +181,22 @@ class Snapshot:
 
     def _negative_delays(self, clicks: Flags) -> Index:
         """The rows to leave out for a conversion before the click, with a note or a fault."""
-        events, click, happened = self.events, self._click, self._happened()
-        conversion, spell = self.grid.times(happened), self.grid.spell
-        rows = np.flatnonzero(clicks & (conversion < click))
-        rows = rows[self.grid.between(click[rows], conversion[rows]) < 0]
+        events, click, spell = self.events, self._click, self.grid.spell
+        rows, happened, _ = self._firsts()
+        early = clicks[rows] & (self.grid.between(click[rows], self.grid.times(happened)) < 0)
+        rows, happened = rows[early], happened[early]
         if not len(rows):
             return rows
         problem = f"{counted(events.count(rows), 'row')} with a conversion before the click"
-        never, remedy = never_remedy(events, rows, happened[rows]), self.settings.negative_delay
+        never, remedy = never_remedy(events, rows, happened), self.settings.negative_delay
         # Where most rows hold a date that means never, either remedy would leave only conversions.
         if remedy != "error" and not (never and 2 * events.count(rows) > events.count(clicks)):
             done = "Set the delay to 0 in" if remedy == "clip" else "Dropped"
             self.notes.append(f"{done} {problem}. {early_remedy(events, never, False)}".strip())
             return rows[:0] if remedy == "clip" else rows
         samples = "; ".join(
-            f"{events.place(row)}: clicked {spell(click[row])}, converted {spell(conversion[row])}"
-            for row in rows[:3]
+            f"{events.place(row)}: clicked {spell(click[row])}, converted {spell(time)}"
+            for row, time in zip(rows[:3], self.grid.times(happened[:3]), strict=True)
         )
         self.faults.append(Fault(f"{problem} ({samples}).", early_remedy(events, never, True)))
         if not (never or events.joined):
@@ -246,14 +241,22 @@ class Snapshot:
 
     def conversions(self, rows: Index, until: int) -> tuple[Index, Micros]:
         """Which of these rows were reported converted before `until`, at any delay, and when."""
-        moments = self._reported()[rows]
-        which = np.flatnonzero(self.grid.times(moments) < until)
-        return which, moments[which]
+        which, _, report = self._known(rows, until)
+        return which, report
 
     def delays(self, rows: Index, until: int) -> tuple[Index, Micros]:
         """The same rows, and how long after the click each conversion happened."""
-        which = self.conversions(rows, until)[0]
-        return which, self._since_click(rows[which], self._happened()[rows[which]])
+        which, happened, _ = self._known(rows, until)
+        return which, self._since_click(rows[which], happened)
+
+    def _known(self, rows: Index, until: int) -> tuple[Index, Micros, Micros]:
+        """`_firsts` as reported before `until`, by the positions among these rows."""
+        converted, happened, report = self._firsts()
+        is_known = np.zeros(len(self.events), bool)
+        is_known[converted] = self.grid.times(report) < until
+        which = np.flatnonzero(is_known[rows])
+        at = np.searchsorted(converted, rows[which])
+        return which, happened[at], report[at]
 
     def _since_click(self, rows: Index, moments: Micros) -> Micros:
         return np.maximum(self.grid.between(self._click[rows], self.grid.times(moments)), 0)
@@ -271,14 +274,14 @@ class Snapshot:
 
     def _follow_up(self, rows: Index) -> tuple[Floats, Floats]:
         """The `elapsed` and the `delay` of any rows before the cut-off."""
-        elapsed = np.maximum(self.grid.between(self._click[rows], self.observed), 0)
-        elapsed = (elapsed / DAY).astype(np.float32)
-        which, micros = self.delays(rows, self.observed)
-        inside = (micros <= self.window) & (elapsed[which] > 0)
-        which, micros = which[inside], micros[inside]
-        if self.events.roles.report_time:
-            micros = self._since_click(rows[which], self._reported()[rows[which]])
-            micros = np.minimum(micros, self._wait)
+        elapsed = np.empty(len(rows), np.float32)
+        for part in slices(len(rows)):
+            micros = self.grid.between(self._click[rows[part]], self.observed)
+            elapsed[part] = np.maximum(micros, 0) / DAY
+        which, happened, report = self._known(rows, self.observed)
+        inside = (self._since_click(rows[which], happened) <= self.window) & (elapsed[which] > 0)
+        which = which[inside]
+        micros = np.minimum(self._since_click(rows[which], report[inside]), self._wait)
         delay = np.full(len(rows), np.nan, np.float32)
         # In float32, a delay one second short of the elapsed time may round up to it.
         delay[which] = np.minimum(micros / DAY, np.nextafter(elapsed[which], np.float32(0)))
