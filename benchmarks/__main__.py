@@ -15,6 +15,7 @@ BENCHMARKS = {
     "sweep": "ratings_speed:sweeps",
     "peers": "peers:training",
     "serving": "peers:serving",
+    "one_row": "one_row:one_row",
     "commands": "commands:commands",
     "families": "commands:families",
     "scale": "scale:scale",

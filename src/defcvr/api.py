@@ -25,6 +25,8 @@ from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, suggest
 from defcvr.keywords import Keywords, LogKeywords, with_keywords
 from defcvr.serving import pickles, storage
+from defcvr.serving.one_row import RowScorer
+from defcvr.serving.predict import PredictSettings, score
 from defcvr.serving.predictor import Predictor
 from defcvr.system.isolation import logging_and_warnings_restored
 
@@ -121,6 +123,7 @@ class CVRModel:
     model_: Predictor
     notes_: list[str]
     metrics_: dict[str, float]
+    _scorer: RowScorer | None = None
 
     @with_keywords
     def __init__(self, method: str = "auto", **settings: Unpack[Keywords]) -> None:
@@ -134,6 +137,9 @@ class CVRModel:
         self.method = params.pop("method", self.method)
         self.settings = self.settings | params
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_scorer"}
 
     def __repr__(self) -> str:
         return f"CVRModel({', '.join(f'{k}={v!r}' for k, v in self.get_params().items())})"
@@ -179,7 +185,6 @@ class CVRModel:
 
     def _score(self, answer: str, rows: Any, **question: Any) -> Any:
         from defcvr.serving.on_spark import with_scores
-        from defcvr.serving.predict import PredictSettings, score
 
         if is_spark(rows):
             return with_scores(self._fitted(), rows, PredictSettings(**question))
@@ -197,6 +202,42 @@ class CVRModel:
         click_time = click_time if self._fitted().reads_click_time else None
         answer = "cvr" if horizon is None else "cvr_horizon"
         return self._score(answer, rows, horizon=horizon, click_time=click_time)
+
+    def predict_one(
+        self, row: Mapping[str, Any], horizon: Any = None, *, click_time: str | None = None
+    ) -> float:
+        """`predict` for one row, given as a dict, in microseconds. Threads may share the model."""
+        if horizon is None:
+            return self._row_scorer().cvr(row, click_time)
+        return self.score_one(row, horizon, click_time=click_time)["cvr_horizon"]
+
+    def score_one(
+        self,
+        row: Mapping[str, Any],
+        horizon: Any = None,
+        *,
+        elapsed: str | None = None,
+        click_time: str | None = None,
+        as_of: Any = None,
+    ) -> dict[str, float]:
+        """The columns that `defcvr predict` adds, for one row.
+
+        They are `cvr`, `expected_value` if the model has values, `cvr_horizon` with a `horizon`,
+        and `cvr_pending` with `elapsed` or `as_of`, which are as in `predict_pending`.
+        """
+        if as_of is not None and elapsed is None:
+            click_time = click_time or self._click_time()
+        return self._row_scorer().answers(row, horizon, elapsed, click_time, as_of)
+
+    def _row_scorer(self) -> RowScorer:
+        model, scorer = self._fitted(), self._scorer
+        if scorer is None or scorer.model is not model:
+            scorer = self._scorer = RowScorer(model)
+        return scorer
+
+    def _click_time(self) -> str:
+        trained = self._fitted().encoder.time_column  # A model of format 1 does not know it.
+        return trained or self.settings.get("click_time", LogSource.click_time)
 
     def predict_value(self, rows: Any, *, click_time: str | None = None) -> Floats:
         """Each row's `expected_value`: `predict` times its conversion's value, net of refunds."""
@@ -228,7 +269,7 @@ class CVRModel:
             as_of: The moment up to which the time since `click_time` is counted.
         """
         if elapsed is None and click_time is None:
-            click_time = self.settings.get("click_time", LogSource.click_time)
+            click_time = self._click_time()
         if elapsed is None and as_of is None:
             raise DefcvrError(
                 f"Set as_of to the moment up to which time since '{click_time}' is counted."
@@ -305,10 +346,24 @@ class CVRModel:
         loaded.model_, loaded.notes_, loaded.metrics_ = model, model.about.get("notes", []), {}
         return loaded
 
-    def to_onnx(self, path: str | Path) -> None:
+    def to_onnx(
+        self,
+        path: str | Path,
+        horizon: Any = None,
+        *,
+        elapsed: str | None = None,
+        click_time: str | None = None,
+    ) -> None:
+        """A graph that gives `cvr` and, if the model has values, `expected_value`.
+
+        Args:
+            horizon: Adds the output `cvr_horizon`.
+            elapsed: Names an input of days since the click, and adds the output `cvr_pending`.
+            click_time: Names an input of click times, for the effects of the hour and the weekday.
+        """
         from defcvr.serving.onnx_export import write_onnx
 
-        write_onnx(self._fitted(), Path(path).expanduser())
+        write_onnx(self._fitted(), Path(path).expanduser(), horizon, elapsed, click_time)
 
 
 load = CVRModel.load

@@ -89,7 +89,7 @@ def test_a_model_that_needs_no_click_time_does_not_parse_it():
 
 def test_onnx_takes_the_click_time_for_missing(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
-    assert write_onnx(by_hour(), tmp_path / "model.onnx") == ["price"]
+    assert write_onnx(by_hour(), tmp_path / "model.onnx") == (["price"], ["cvr"])
     [cvr] = runtime.InferenceSession(tmp_path / "model.onnx").run(["cvr"], {"price": [1.0, 2.0]})
     [table] = by_hour().members[0].tables.values()
     np.testing.assert_allclose(cvr, expit(table[MISSING]), atol=1e-6)

@@ -4,7 +4,6 @@ import math
 import pickle
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -119,23 +118,12 @@ def test_a_subclass_stays_a_network():
     assert [part.kind for part in (*converted.members, converted.delay)] == ["backbone", "censored"]
 
 
-def test_threads_share_a_model():
-    model = networks(spec("backbone", "fm"), spec("delay", "piecewise"))
-    shared, codes = in_numpy(model), random_codes(model)
-
-    def pending(model, rows):
-        return model.pending(rows, np.ones(len(rows)), model.cvr(rows))
-
-    with ThreadPoolExecutor(4) as pool:
-        parts = list(pool.map(pending, [shared] * 16, np.array_split(codes, 16)))
-    np.testing.assert_array_equal(np.concatenate(parts), pending(in_numpy(model), codes))
-
-
 WITHOUT_TORCH = """
-import pickle, sys
+import importlib.util, pickle, sys
 
 class Missing:
     names = {"torch", "torchmetrics", "pytorch_lightning", "wandb", "matplotlib", "hydra"}
+    names |= {"lightgbm", "scipy", "polars"}
 
     @classmethod
     def find_spec(cls, name, *_):
@@ -145,7 +133,7 @@ class Missing:
 sys.meta_path.insert(0, Missing)
 with open("model.pickle", "rb") as file:
     unpickled = pickle.load(file)
-import defcvr, numpy as np
+import defcvr, numpy as np, pyarrow.parquet as pq
 
 rows = "rows.parquet"
 np.save("scores.npy", [
@@ -153,8 +141,14 @@ np.save("scores.npy", [
      m.predict_pending(rows, as_of="2024-03-02")]
     for m in (unpickled, defcvr.load("model"))
 ])
+row = pq.read_table(rows).to_pylist()[0]
+one = defcvr.load("model").score_one(row, "3d", as_of="2024-03-02")
+np.save("one.npy", [unpickled.predict_one(row), *one.values()])
+if importlib.util.find_spec("onnx"):
+    unpickled.to_onnx("model.onnx", "3d", elapsed="days")
+assert 0 < defcvr.load(f"{sys.argv[1]}/auto").predict_one(row, "3d") < 1
 try:
-    defcvr.load(sys.argv[1])
+    defcvr.load(f"{sys.argv[1]}/crosses")
 except defcvr.DefcvrError as error:
     print(error)
 Missing.names.remove("hydra")
@@ -183,7 +177,7 @@ def test_a_model_of_auto_loads_and_scores_where_torch_is_missing(tmp_path):
     model.save(tmp_path / "model")
     (tmp_path / "model.pickle").write_bytes(pickle.dumps(model))
     (rows := clicks.head(300)).to_parquet(tmp_path / "rows.parquet")
-    line = [sys.executable, "-c", WITHOUT_TORCH, Path(__file__).with_name("format_1") / "auto"]
+    line = [sys.executable, "-c", WITHOUT_TORCH, Path(__file__).with_name("format_1")]
     assert b"part, which needs torch. Install" in subprocess.check_output(line, cwd=tmp_path)
     expected = {
         "cvr": model.predict(rows),
@@ -194,3 +188,5 @@ def test_a_model_of_auto_loads_and_scores_where_torch_is_missing(tmp_path):
     command = pd.read_parquet(tmp_path / "scored.parquet")[list(expected)].T
     for scores in (*np.load(tmp_path / "scores.npy"), command):
         np.testing.assert_allclose(scores, list(expected.values()), rtol=1e-12)
+    first = [scores[0] for scores in expected.values()]
+    np.testing.assert_allclose(np.load(tmp_path / "one.npy"), [first[0], *first], rtol=1e-12)

@@ -77,7 +77,7 @@ def test_the_stored_model_is_the_one_that_was_validated(tmp_path):
 def test_a_transformer_exports_to_onnx(method, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     result, test = on_log(method), log().test
-    names = write_onnx(result.model, tmp_path / "model.onnx")
+    names, _ = write_onnx(result.model, tmp_path / "model.onnx")
     session = runtime.InferenceSession(tmp_path / "model.onnx")
     for rows in (1, 500):
         [cvr] = session.run(None, {name: test.identity[name].to_numpy()[:rows] for name in names})

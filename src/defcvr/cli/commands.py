@@ -272,12 +272,16 @@ def explain(config: CommandConfig) -> None:
 
 def export(config: CommandConfig) -> None:
     values, output = config.values, config.path("output")
+    asked = {name: values[name] for name in ("horizon", "elapsed", "click_time")}
     if values["model"] or output.suffix.lower() == ".onnx":
         model, output = _model_and_output(config)
         from defcvr.serving.onnx_export import RULES, write_onnx
 
-        _say(f"Inputs: {', '.join(write_onnx(model, output))}.", RULES, f"Written to {output}")
+        inputs, outputs = map(", ".join, write_onnx(model, output, **asked))
+        _say(f"Inputs: {inputs}. Outputs: {outputs}.", RULES, f"Written to {output}")
         return
+    if misplaced := [name for name in asked if asked[name] is not None]:
+        raise DefcvrError(f"{misplaced[0]}= is for a model's ONNX graph. Remove it, or set model=.")
     source = ClickSource.required(config.source(), "Weighting")
     with writing(output, source.paths()) as write:
         from defcvr.analyses.row_weights import describe as describe_weights

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from defcvr.data.table import Clock, Floats, Table
+from defcvr.data.table import Clock, Flags, Floats, Table
 from defcvr.errors import DefcvrError
 
 _KNOTS = 128
@@ -58,6 +58,30 @@ class DelayCurve:
 
     def quantile(self, share: ArrayLike) -> Floats:
         return np.interp(share, self.shares, self.times)  # type: ignore[arg-type]
+
+    def hazard_bins(self, bins: int) -> tuple[Floats, Floats, Flags]:
+        """This curve as a hazard that is constant within bins. Stored models depend on them.
+
+        Edges are quantiles of the delay together with evenly spaced times. Past the log's
+        follow-up, nothing tells a late conversion from none, so the bins there keep the tail.
+
+        Returns:
+            Where each bin starts, its hazard per day, and whether it is within the follow-up.
+        """
+        tick, reach = self.clock.resolution, min(self.follow_up, float(self.quantile(0.999)))
+        shares = np.linspace(0, 1, bins // 2, endpoint=False)
+        edges = np.append(self.quantile(shares), np.linspace(0, reach, bins - bins // 2, False))
+        edges = edges[edges < reach]
+        if self.follow_up < self.clock.maturity:
+            edges = np.append(edges, np.linspace(reach, self.times[-1], 4, endpoint=False))
+        edges = np.unique(np.floor(edges / tick + 1e-6) * tick if tick else edges)
+        edges = edges[np.append(True, np.diff(edges) > 1e-4 * self.quantile(0.5))]
+        # With a window, only the shape before it matters, so the share that is left beyond it is
+        # a free choice.
+        ends = np.append(edges, self.times[-1])
+        inside = 1 - 1e-4 if math.isinf(self.clock.maturity) else 0.95
+        hazard = np.diff(-np.log1p(-inside * self.arrived(ends))) / np.diff(ends)
+        return edges, np.maximum(hazard, 1e-3 * hazard.mean()), edges < reach
 
 
 def estimate_curve(

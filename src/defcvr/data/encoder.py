@@ -1,5 +1,6 @@
 """From a user's columns to field codes, in the same way in training and in prediction."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -55,6 +56,11 @@ class Categorical:
         parts = [MISSING], np.arange(FIRST, self.size), np.full(len(self.rare), RARE), [UNSEEN]
         return np.concatenate(parts).astype(np.int32)
 
+    @cached_property
+    def codes_by_text(self) -> dict[str | None, int]:
+        """What `encode` gives for None and for each known text."""
+        return dict(zip([None, *self.values, *self.rare], self._code_at[:-1].tolist(), strict=True))
+
 
 @dataclass(frozen=True)
 class Numeric:
@@ -72,6 +78,9 @@ class Numeric:
         codes = FIRST + np.searchsorted(self.edges, values, side="right")
         return np.where(np.isnan(values), MISSING, codes).astype(np.int32)
 
+    def code(self, value: float) -> int:
+        return MISSING if value != value else FIRST + bisect_right(self.edges, value)
+
 
 CONSTANT = Numeric("(no features)", ())
 """The one field of a model that has no features. It needs no column, and is always MISSING."""
@@ -85,7 +94,7 @@ class Attribute:
     of: int
     codes: tuple[int, ...]
 
-    @property
+    @cached_property
     def size(self) -> int:
         return max(self.codes) + 1
 
@@ -107,9 +116,12 @@ class Cycle:
     def size(self) -> int:
         return FIRST + self.steps
 
+    def code(self, wall: Any) -> Any:
+        """Of one time, or of each."""
+        return FIRST + (wall // self.step + self.phase) % self.steps
+
     def encode(self, wall: Micros) -> Codes:
-        codes = FIRST + (wall // self.step + self.phase) % self.steps
-        return np.where(wall == NEVER, MISSING, codes).astype(np.int32)
+        return np.where(wall == NEVER, MISSING, self.code(wall)).astype(np.int32)
 
 
 HOUR_OF_DAY = Cycle("hour", HOUR, 24)

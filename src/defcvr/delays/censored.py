@@ -115,7 +115,7 @@ class Censored(Delay, ABC):
         time = torch.where(converted, delay, elapsed) / unit
         # A settled row's value is replaced below. Its time only has to keep the gradient finite.
         settled = None
-        if elapsed.max() >= clock.maturity:
+        if torch.compiler.is_compiling() or elapsed.max() >= clock.maturity:  # ONNX cannot branch.
             settled = ~converted & (elapsed >= clock.maturity)
             time = time.masked_fill(settled, 0)
         started = time > 0

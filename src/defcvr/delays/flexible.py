@@ -22,9 +22,7 @@ class _Flexible(Censored):
 class Piecewise(_Flexible):
     """A hazard that is constant within each bin; the last bin has no end.
 
-    The output multiplies the hazard of all bins alike. Bin edges are quantiles of the delay
-    together with evenly spaced times. Past the log's follow-up, nothing tells a late conversion
-    from none, so the bins there keep the exponential tail of the delay curve.
+    The output multiplies the hazard of all bins alike. The bins are the curve's `hazard_bins`.
     """
 
     edges: Tensor
@@ -33,25 +31,11 @@ class Piecewise(_Flexible):
 
     def __init__(self, setup: Setup, *, bins: Count, features: bool) -> None:
         super().__init__(setup, 1, features=features)
-        curve, tick = self.curve, self.clock.resolution
-        reach = min(curve.follow_up, float(curve.quantile(0.999)))
-        shares = np.linspace(0, 1, bins // 2, endpoint=False)
-        edges = np.append(curve.quantile(shares), np.linspace(0, reach, bins - bins // 2, False))
-        edges = edges[edges < reach]
-        if curve.follow_up < self.clock.maturity:
-            edges = np.append(edges, np.linspace(reach, curve.times[-1], 4, endpoint=False))
-        edges = np.unique(np.floor(edges / tick + 1e-6) * tick if tick else edges)
-        edges = edges[np.append(True, np.diff(edges) > 1e-4 * self.unit)]
-        # The start is the curve itself. With a window, only the shape before it matters, so the
-        # share that is left beyond it is a free choice.
-        ends = np.append(edges, curve.times[-1])
-        inside = 1 - 1e-4 if math.isinf(self.clock.maturity) else 0.95
-        cumulative = -np.log1p(-inside * curve.arrived(ends))
-        hazard = np.diff(cumulative) / np.diff(ends) * self.unit
+        edges, hazard, learned = self.curve.hazard_bins(bins)
         buffers = {
             "edges": edges / self.unit,
-            "start": np.log(np.maximum(hazard, 1e-3 * hazard.mean()))[:, None],
-            "learned": (edges < reach)[:, None],
+            "start": np.log(hazard * self.unit)[:, None],
+            "learned": learned[:, None],
         }
         for name, values in buffers.items():
             self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)

@@ -1,7 +1,8 @@
 """The embeddings of a factorisation machine as a member, in NumPy."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -28,13 +29,23 @@ class Factors(Member):
     def columns(self) -> Mapping[int, int]:
         return self.vectors.columns
 
+    @cached_property
+    def squares(self) -> Floats:
+        """Each vector's `dot(v, v)`. The pairs' sum is half of `dot(sum, sum)` less the row's."""
+        return np.einsum("ij,ij->i", self.vectors.table, self.vectors.table, dtype=np.float64)
+
     def logit(self, codes: Codes) -> Floats:
         twice = np.empty(len(codes))
         for part in self.vectors.batches(len(codes)):
-            vectors = self.vectors.of(codes[part])
-            squares = np.einsum("fij,fij->ij", vectors, vectors)
-            twice[part] = np.einsum("ij->i", np.square(vectors.sum(0)) - squares)
+            index = self.vectors.index(codes[part])
+            total = self.vectors.sum(index).astype(np.float64)
+            twice[part] = np.einsum("ij,ij->i", total, total) - self.squares.take(index).sum(0)
         return self.scale / 2 * twice
+
+    def row_logit(self, codes: Sequence[int]) -> float:
+        index = self.vectors.starts + np.array(codes[: len(self.vectors.sizes)])
+        total = self.vectors.sum(index).astype(np.float64)
+        return self.scale / 2 * (float(total.dot(total)) - sum(self.squares.take(index).tolist()))
 
     def scaled(self, factor: float) -> Self:
         return replace(self, scale=factor * self.scale)

@@ -13,7 +13,7 @@ from defcvr.data.table import Codes, Floats
 from defcvr.serving.members import Arrays, DelayModel
 from defcvr.serving.vectors import FieldVectors
 
-_MOST_EFFECT = 80.0
+MOST_EFFECT = 80.0
 """Within this, `exp` is neither 0 nor infinite in single precision."""
 
 
@@ -42,24 +42,25 @@ class ProportionalHazards(DelayModel):
 
     def arrived(self, codes: Codes, elapsed: Floats) -> Floats:
         time = np.fmax(elapsed, 0, dtype=np.float64).clip(max=self.maturity)
-        shares, whole = np.empty(len(codes)), self._cumulative(np.array([self.maturity]))
+        shares, whole = np.empty(len(codes)), self.cumulative(np.array([self.maturity]))
         for part in self.effects.batches(len(codes)) if self.effects else [slice(None)]:
-            effect = self.effects.of(codes[part]).sum(0) if self.effects else 0.0
-            pace = -np.exp(np.clip(effect, -_MOST_EFFECT, _MOST_EFFECT))
-            by_copy = np.expm1(self._cumulative(time[part]) * pace) / np.expm1(whole * pace)
+            effect = self.effects.sum(self.effects.index(codes[part])) if self.effects else 0.0
+            pace = -np.exp(np.clip(effect, -MOST_EFFECT, MOST_EFFECT))
+            by_copy = np.expm1(self.cumulative(time[part]) * pace) / np.expm1(whole * pace)
             shares[part] = np.einsum("ij->i", by_copy) / by_copy.shape[1]
         return shares
 
     @cached_property
-    def _at_edges(self) -> Floats:
+    def at_edges(self) -> Floats:
+        """`H` where each bin starts."""
         steps = self.hazard[:-1] * np.diff(self.edges)[:, None]
         return np.pad(steps.cumsum(0), ((1, 0), (0, 0)))
 
-    def _cumulative(self, time: Floats) -> Floats:
+    def cumulative(self, time: Floats) -> Floats:
         """`H`, of the shape `(times, copies)`."""
         at = np.searchsorted(self.edges[1:], time, side="right")
         within = time - self.edges.take(at)
-        return self._at_edges.take(at, 0) + self.hazard.take(at, 0) * within[:, None]
+        return self.at_edges.take(at, 0) + self.hazard.take(at, 0) * within[:, None]
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:
         arrays: Arrays = {"edges": self.edges, "hazard": self.hazard}

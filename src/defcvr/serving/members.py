@@ -144,6 +144,15 @@ class Additive(Member):
             total += self.effect(fields, codes)
         return total
 
+    def row_logit(self, codes: Sequence[int]) -> float:
+        total = self.intercept
+        for fields, table in self.tables.items():
+            if len(fields) == 1:
+                total += table.item(codes[fields[0]])
+            else:
+                total += table.item(codes[fields[0]], codes[fields[1]])
+        return total
+
     def scaled(self, factor: float) -> Self:
         tables = {fields: factor * table for fields, table in self.tables.items()}
         return replace(self, intercept=factor * self.intercept, tables=tables)

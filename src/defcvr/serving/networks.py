@@ -17,6 +17,7 @@ from defcvr.data.curve import DelayCurve
 from defcvr.data.encoder import Encoder
 from defcvr.data.table import Codes, Floats
 from defcvr.delays import Delay
+from defcvr.serving.conversion import BIASES, biases_of
 from defcvr.serving.members import Additive, Arrays, DelayModel, Member, Stored, as_trained
 from defcvr.serving.names import from_stored_name, to_stored_name
 from defcvr.stacking import Setup, rows_at_once, seeded
@@ -167,17 +168,8 @@ class BackboneNetwork(Network, Member):
 
     def split(self) -> "tuple[Additive] | tuple[Additive, BackboneNetwork]":
         """The same logit as the biases and any rest, for a backbone that adds the two."""
-        linear = self.module.linear
-        additive = Additive.from_vector(
-            self.scale * linear.intercept.mean().item(),
-            self.scale * linear.effects.weight.mean(1).numpy(),
-            linear.sizes,
-            linear.pairs,
-        )
-        taken = set(linear.parameters())
-        rest = {
-            n: self.weights[n] for n, value in state_of(self.module).items() if value not in taken
-        }
+        additive = biases_of(*self.dump())
+        rest = {name: values for name, values in self.weights.items() if name not in BIASES}
         return (additive, replace(self, weights=rest, biases=False)) if rest else (additive,)
 
     def dump(self) -> tuple[dict[str, Any], Arrays]:

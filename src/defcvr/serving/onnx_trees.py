@@ -1,29 +1,28 @@
 """A `Trees` member as ONNX's own operator for tree ensembles."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from defcvr.data.encoder import MISSING, RARE, UNSEEN
+from defcvr.serving.onnx_graph import ML_DOMAIN, Tensor
 from defcvr.serving.trees import Features, Tree, Trees
 
 
-def tree_inputs(features: Features, codes: Mapping[int, Tensor]) -> Tensor:
+def _values(features: Features, code: Callable[[int], Tensor]) -> Tensor:
     """`Features.values`, with the categories negated.
 
     ONNX Runtime merges tests for the values 1 to 32 by comparing the subtrees behind them, which
     it need not do for ours: the tests of one split share their subtree.
     """
     values = []
-    for at, numeric in zip(features.positions, features.numeric, strict=True):
-        code = codes[at].float()
+    for codes, numeric in zip(map(code, features.positions), features.numeric, strict=True):
         if numeric:
-            values.append(code.where(code != MISSING, torch.nan))
+            values.append(codes.astype(np.float32).where(codes == MISSING, np.nan))
         else:
-            values.append(-code.where(code != UNSEEN, RARE))
-    return torch.stack(values, 1)
+            values.append(-codes.astype(np.float32).where(codes == UNSEEN, RARE))
+    return values[0].graph.stack(values)
 
 
 def _nodes(tree: Tree) -> Iterator[tuple[str, int, float, int, int, int]]:
@@ -46,10 +45,8 @@ def _nodes(tree: Tree) -> Iterator[tuple[str, int, float, int, int, int]]:
         yield "LEAF", 0, 0.0, 0, 0, 0
 
 
-def ensemble_node(member: Trees, inputs: str, output: str) -> Any:
-    """From `tree_inputs` to the sum of the leaves' values, `(rows, 1)`."""
-    from onnx.helper import make_node
-
+def leaves_total(member: Trees, code: Callable[[int], Tensor]) -> Tensor:
+    """The sum of the values of each row's leaves. `code` gives a column of the wide codes."""
     nodes, leaves = [], []
     for number, tree in enumerate(member.trees):
         own = [(number, at, *node) for at, node in enumerate(_nodes(tree))]
@@ -61,6 +58,8 @@ def ensemble_node(member: Trees, inputs: str, output: str) -> Any:
     names += [f"target_{name}" for name in ("treeids", "nodeids", "ids", "weights")]
     columns = *zip(*nodes, strict=True), *zip(*leaves, strict=True)
     attributes: dict[str, Any] = dict(zip(names, columns, strict=True))
-    return make_node(
-        "TreeEnsembleRegressor", [inputs], [output], domain="ai.onnx.ml", n_targets=1, **attributes
+    values = _values(member.features, code)
+    total = values.graph.node(
+        "TreeEnsembleRegressor", [values], np.float32, domain=ML_DOMAIN, n_targets=1, **attributes
     )
+    return total.reshape(-1).astype(np.float64)

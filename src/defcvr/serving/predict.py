@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from defcvr.config.settings import Settings, accepted_by, checked
-from defcvr.data.encoder import MISSING, UNSEEN
+from defcvr.data.encoder import MISSING, UNSEEN, Encoder
 from defcvr.data.io.writing import without_clashes, writing
 from defcvr.data.logs import LogSource, streams
 from defcvr.data.logs.settings import as_setting
-from defcvr.data.table import Clock, Floats
+from defcvr.data.table import Clock, Codes, Floats
 from defcvr.data.times import DAY, duration, in_words
 from defcvr.errors import DefcvrError, counted
 from defcvr.serving.predictor import Predictor
@@ -107,38 +107,63 @@ class ScoringSummary:
         return lines
 
 
-def scored(
-    model: Predictor, source: Any, settings: PredictSettings, summary: ScoringSummary
-) -> Iterator[tuple[pa.RecordBatch, dict[str, Floats]]]:
-    """The `EncodedRows.rows` of each batch, and their scores. It adds to the `summary`."""
-    clock = model.curve.clock
-    reach = settings.reach(clock)
-    encoder, time, click_time = model.encoder, settings.click_time, None
+def reading_encoder(model: Predictor) -> Encoder:
+    """Times that are not needed must not be refused."""
+    return model.encoder if model.reads_click_time else replace(model.encoder, time_column=None)
+
+
+def encoded_rows(
+    model: Predictor, source: Any, settings: PredictSettings, label: str = "The table"
+) -> Iterator[streams.EncodedRows]:
+    time, click_time = settings.click_time, None
     if model.reads_click_time:
-        click_time, summary.time_column = time, time or encoder.time_column
-        time = None if settings.as_of is None else time
-    else:  # Times that are not needed must not be refused.
-        encoder = replace(encoder, time_column=None)
-    for batch in streams.read(
+        time, click_time = None if settings.as_of is None else time, time
+    return streams.read(
         source,
-        encoder,
+        reading_encoder(model),
         settings.reading(model),
         number=settings.elapsed,
         time=time,
         as_of=settings.as_of,
         click_time=click_time,
-        resolution=clock.resolution,
-    ):
+        resolution=model.curve.clock.resolution,
+        label=label,
+    )
+
+
+def answers(
+    model: Predictor,
+    codes: Codes,
+    cvr: Floats,
+    value: Floats | None,
+    reach: float | None,
+    elapsed: Floats | None,
+) -> dict[str, Floats]:
+    """`cvr`, and whatever follows from the conversions' `value`, the `reach` and `elapsed`."""
+    scores = {"cvr": cvr}
+    if value is not None:
+        scores["expected_value"] = cvr * value
+    if reach is not None:
+        scores["cvr_horizon"] = cvr * model.arrived(codes, np.full(len(codes), reach))
+    if elapsed is not None:
+        unknown = np.isnan(elapsed)
+        elapsed = np.where(unknown, 0, elapsed)
+        pending = model.pending(codes, elapsed, model.cvr(codes, elapsed))
+        scores["cvr_pending"] = np.where(unknown, np.nan, pending)
+    return scores
+
+
+def scored(
+    model: Predictor, source: Any, settings: PredictSettings, summary: ScoringSummary
+) -> Iterator[tuple[pa.RecordBatch, dict[str, Floats]]]:
+    """The `EncodedRows.rows` of each batch, and their scores. It adds to the `summary`."""
+    reach = settings.reach(model.curve.clock)
+    if model.reads_click_time:
+        summary.time_column = settings.click_time or model.encoder.time_column
+    for batch in encoded_rows(model, source, settings):
         codes = batch.codes
-        scores = {"cvr": model.cvr(codes)}
-        if model.value:
-            scores["expected_value"] = scores["cvr"] * model.conversion_value(codes)
-        if reach is not None:
-            scores["cvr_horizon"] = scores["cvr"] * model.arrived(codes, np.full(len(codes), reach))
-        if batch.elapsed is not None:
-            elapsed = np.nan_to_num(batch.elapsed)
-            pending = model.pending(codes, elapsed, model.cvr(codes, elapsed))
-            scores["cvr_pending"] = np.where(np.isnan(batch.elapsed), np.nan, pending)
+        value = model.conversion_value(codes) if model.value else None
+        scores = answers(model, codes, model.cvr(codes), value, reach, batch.elapsed)
         summary.rows, summary.blank_rows = summary.rows + len(codes), batch.blank_rows
         if summary.time_column:  # The last column is a cycle's.
             summary.timed += int(np.count_nonzero(codes[:, -1] != MISSING))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from defcvr.data.curve import DelayCurve
 from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import UNSEEN, Encoder
 from defcvr.data.table import Codes, Floats
-from defcvr.serving.members import Arrays, DelayModel, Member, Stored
+from defcvr.serving.members import Additive, Arrays, DelayModel, Member, Stored
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Predictor:
     stream: StreamState | None = None
     about: dict[str, Any] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def reads_click_time(self) -> bool:
         """Whether the hour or the weekday of a click changes its `cvr`."""
         cycles = self.encoder.cycle_columns.values()
@@ -78,6 +79,23 @@ class Predictor:
         """This model without its level, for the cohort model to fit one."""
         return RowModel(replace(self, level=Level()).cvr, self.arrived)
 
+    def level_now(self) -> list[Additive]:
+        """The level of a click made now, as members."""
+        sizes, members = self.encoder.sizes, []
+        for track in self.level.tracks:
+            if track.field is None:
+                members.append(Additive(track.shifts[0][0]))
+            elif track.codes:
+                members.append(
+                    Additive(0.0, {(track.field,): track.table(sizes[track.field])[:, 0]})
+                )
+        return members
+
+    def grown_since(self, part: Stored) -> dict[int, int]:
+        """Of the part's `columns`, those to which the encoder has added values since."""
+        now = self.encoder.columns
+        return {at: size for at, size in part.columns.items() if size < now[at].size}
+
     def _sum(self, members: Sequence[Member], codes: Codes) -> Floats:
         total = np.zeros(len(codes))
         for member in members:
@@ -86,8 +104,7 @@ class Predictor:
 
     def _as_known_to(self, part: Stored, codes: Codes) -> Codes:
         """A value that the encoder has gained since the part was trained is unseen to it."""
-        now = self.encoder.columns
-        if grown := {at: size for at, size in part.columns.items() if size < now[at].size}:
+        if grown := self.grown_since(part):
             codes = codes.copy()
             for at, size in grown.items():
                 codes[codes[:, at] >= size, at] = UNSEEN

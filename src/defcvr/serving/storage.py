@@ -130,12 +130,12 @@ def _finite(text: str) -> float:
 
 def restore(stored: dict[str, Any], weights: Arrays) -> Predictor:
     """The inverse of `dump`, for any format. Pickles name this function, so it must not move."""
-    if stored["format"] == 1:
-        stored, weights = from_format_1(stored, weights)
     encoder, curve = Encoder.from_json(stored["encoder"]), DelayCurve.from_json(stored["curve"])
-    level = Level.from_json(stored["level"])
     _check_encoder(encoder)
     _check_curve(curve)
+    if stored["format"] == 1:
+        stored, weights = from_format_1(stored, weights, encoder, curve)
+    level = Level.from_json(stored["level"])
     _check_level(level, encoder.sizes)
     for name, values in weights.items():
         if np.isnan(values).any():

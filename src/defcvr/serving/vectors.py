@@ -45,12 +45,16 @@ class FieldVectors:
 
     @cached_property
     def starts(self) -> Index:
-        """`(fields, 1)`: where each field's codes start in the table."""
-        return np.cumsum([0, *self.sizes[:-1]])[:, None]
+        """Where each field's codes start in the table."""
+        return np.cumsum([0, *self.sizes[:-1]])
 
-    def of(self, codes: Codes) -> NDArray[np.float32]:
-        """`(fields, rows, width)`."""
-        return self.table.take(np.add(codes.T[: len(self.sizes)], self.starts, order="C"), 0)
+    def index(self, codes: Codes) -> Index:
+        """`(fields, rows)`: where each vector is in the table."""
+        return np.add(codes.T[: len(self.sizes)], self.starts[:, None], order="C")
+
+    def sum(self, index: Index) -> NDArray[np.float32]:
+        """Of the fields' vectors, for each row."""
+        return np.add.reduce(self.table.take(index, 0))
 
     def batches(self, rows: int) -> Iterator[slice]:
         size = max(_NUMBERS_AT_ONCE // (len(self.sizes) * self.table.shape[1]), 1)

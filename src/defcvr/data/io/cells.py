@@ -2,6 +2,8 @@
 
 import unicodedata
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,8 @@ import pyarrow.compute as pc
 EMPTY_WORDS = ("", "NA", "NaN", "nan", "NaT", "NULL", "null", "None", "<NA>", r"\N")
 """What other programs write for a missing number or time. As categories, these are text."""
 _TRUTHS = ("True", "TRUE", "False", "FALSE")
+_MOST_EXACT = 2**53
+"""Up to here, a float holds every whole number."""
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _NUMBER = {
     mark: rf"^[+\-−]?(?:\d*|[1-9]\d{{0,2}}(?:[{group} '\x{{a0}}\x{{202f}}]\d{{3}})+)"  # noqa: RUF001
@@ -116,6 +120,28 @@ def as_text(column: pa.Array) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(merged.indices.take(coded.indices), merged.dictionary)
 
 
+def text_of(cell: Any) -> str | None:
+    """`as_text` of one number, truth value or text. It raises a ValueError for other types."""
+    if isinstance(cell, str):
+        is_tidy = cell == cell.strip() and not cell.endswith(".0") and cell not in _TRUTHS
+        if is_tidy and unicodedata.is_normalized("NFC", cell):
+            return cell or None
+    elif type(cell) is int or isinstance(cell, np.integer):
+        return str(cell)
+    elif cell is None or (isinstance(cell, float) and cell != cell):
+        return None
+    elif isinstance(cell, float) and cell.is_integer() and abs(cell) <= _MOST_EXACT:
+        return str(int(cell))
+    elif not isinstance(cell, bool | float | np.bool_):
+        raise ValueError
+    return _text_by_arrow(cell)
+
+
+@lru_cache(4096, typed=True)
+def _text_by_arrow(cell: Any) -> str | None:
+    return as_text(pa.array([cell]))[0].as_py()
+
+
 def _tidy(values: pa.Array) -> pa.Array:
     values = pc.utf8_trim_whitespace(values)
     if not _bytes(values).isascii():
@@ -131,7 +157,7 @@ def _tidy(values: pa.Array) -> pa.Array:
 
 def _float_text(values: pa.Array) -> pa.Array:
     numbers = np.asarray(values.cast(pa.float64()))
-    if (np.abs(numbers) > 2**53).any():
+    if (np.abs(numbers) > _MOST_EXACT).any():
         raise CellError(
             None,
             "holds ids as floats that are too large to be exact. Store it as text or integers.",

@@ -44,7 +44,8 @@ _SERIALS = 32_874, 73_416
 """1990 to 2100. Other numbers more likely count something else, and need `time_unit`."""
 _REAL = 365 * DAY, 129 * 365 * DAY
 """From 1971 to the end of 2098. Dates outside are placeholders, which a zone may have shifted."""
-_LAST = (datetime(2200, 1, 1) - EPOCH) // timedelta(microseconds=1)
+LAST = (datetime(2200, 1, 1) - EPOCH) // timedelta(microseconds=1)
+MOST_COUNTED = 200 * 365 * DAY
 _UNREADABLE = (
     "is not a date or time. Mend it, or set dataset.date_format (such as %d/%m/%Y), "
     "dataset.time_unit (for numbers) or dataset.missing (if it stands for no value)."
@@ -80,7 +81,7 @@ def as_time(
         micros, zoned = np.asarray(stamps.fill_null(NEVER)), np.full(len(column), bool(zone))
     if missing:
         micros = np.where(_means_never(micros, missing, date_format), NEVER, micros)
-    if (far := (micros >= _LAST) & (micros != NEVER)).any():
+    if (far := (micros >= LAST) & (micros != NEVER)).any():
         day = np.datetime64(int(micros[far.argmax()]), "us").astype("datetime64[D]")
         require(~far, f"is too far in the future. If it means never, set dataset.missing=[{day}].")
     return micros, zoned
@@ -88,18 +89,25 @@ def as_time(
 
 def counted_time(numbers: np.ndarray, time_unit: str, missing: Sequence[str], name: str) -> Micros:
     """Microseconds from numbers in `time_unit`, which is the setting `name`; NEVER where empty."""
-    for word in missing:
-        with suppress(ValueError):
-            numbers = np.where(numbers == float(word), np.nan, numbers)
+    for empty in numbers_among(missing):
+        numbers = np.where(numbers == empty, np.nan, numbers)
     micros = numbers * unit(time_unit)
     if name == "time_unit":
         numbers = np.where(_means_never(micros, missing, None), np.nan, numbers)
     require(
-        np.isnan(numbers) | (np.abs(micros) <= 200 * 365 * DAY),
+        np.isnan(numbers) | (np.abs(micros) <= MOST_COUNTED),
         f"is over 200 years in dataset.{name}={time_unit}. Check the unit, or list the number in "
         "dataset.missing if it means never.",
     )
     return from_numbers(numbers, time_unit)
+
+
+def numbers_among(words: Sequence[str]) -> set[float]:
+    numbers = set()
+    for word in words:
+        with suppress(ValueError):
+            numbers.add(float(word))
+    return numbers
 
 
 def spelled_delay(column: pa.Array) -> Micros | None:
@@ -121,16 +129,23 @@ def spelled_delay(column: pa.Array) -> Micros | None:
 
 
 def _means_never(micros: np.ndarray, missing: Sequence[str], date_format: str | None) -> np.ndarray:
-    """Which moments equal a `missing` word. One that cannot be real covers its day in any zone."""
     found = np.zeros(len(micros), bool)
-    for word in missing:
+    for span in spans_of(missing, date_format):
+        found |= (micros >= span.start) & (micros < span.stop)
+    return found
+
+
+def spans_of(missing: Sequence[str], date_format: str | None) -> list[range]:
+    """The moments that `missing` words name. One that cannot be real covers its day in any zone."""
+    spans = []
+    for word in filter(None, missing):
         with suppress(CellError):
             [start], _ = _spelled_time(pa.array([word]), date_format, lambda _: list(_ORDERS))
             stop = start + 1
             if not _REAL[0] <= start < _REAL[1]:
                 start, stop = start // DAY * DAY - 14 * HOUR, start // DAY * DAY + DAY + 14 * HOUR
-            found |= bool(word) & (micros >= start) & (micros < stop)
-    return found
+            spans.append(range(start, stop))
+    return spans
 
 
 def _serial_days(column: pa.Array, date_format: str | None) -> np.ndarray:

@@ -57,6 +57,13 @@ class Reader:
         """The zone of the times read so far."""
         return self.options.timezone or ("UTC" if True in self._zones else None)
 
+    @property
+    def expects_points(self) -> bool:
+        """Whether 1.234 is just over 1 in every column of a frame in which no cell has a comma."""
+        if self.options.decimal:
+            return self.options.decimal == "point"
+        return not self.trained or all(marks == ["."] for marks in self.trained.decimals.values())
+
     def read(
         self,
         inputs: Sequence[Input],

@@ -55,6 +55,7 @@ def read(
     as_of: str | None = None,
     click_time: str | None = None,
     resolution: float = 0.0,
+    label: str = "The table",
 ) -> Iterator[EncodedRows]:
     """The rows of files, an input or a frame, converted as in training; at least one batch.
 
@@ -66,6 +67,7 @@ def read(
             whole ticks of `resolution` days, as in training.
         click_time: The column that gives the hour and the weekday. By default it is the encoder's
             `time_column`, in the inputs that have one.
+        label: What messages call a frame.
     """
     if time and as_of is None:
         raise DefcvrError(f"Set as_of to the moment up to which time since '{time}' is counted.")
@@ -84,7 +86,7 @@ def read(
     if isinstance(source, str | Path):
         inputs = open_files(source, wanted.names, options)
     else:
-        inputs = [source if is_file else FrameInput(source, "The table")]
+        inputs = [source if is_file else FrameInput(source, label)]
 
     def days_since(click: np.ndarray) -> Floats:
         if options.time_unit is None and str(as_of)[-1:].isalpha() and "-" not in str(as_of):
