@@ -17,6 +17,8 @@ BENCHMARKS = {
     "serving": "peers:serving",
     "one_row": "one_row:one_row",
     "commands": "commands:commands",
+    "tools": "commands:tools",
+    "growth": "commands:growth",
     "families": "commands:families",
     "scale": "scale:scale",
     "ddp": "scale:processes",

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.inputs import repeat_purchases
-from defcvr.analyses.forecast import Forecast, forecast_with
+from defcvr.analyses.forecast import forecast_with
+from defcvr.analyses.forecast_result import Forecast
 from defcvr.analyses.forecast_rows import ForecastSettings
 from defcvr.config import presets
 from defcvr.data.logs import ClickSource, SyntheticLogSource

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from defcvr.data.logs import LogSource, SyntheticLogSource
 from defcvr.data.ratings import SyntheticSource
@@ -44,6 +45,9 @@ class LogFile:
             "as_of": "2024-02-12",
         }
         return cls(path, dict(settings))
+
+    def frame(self) -> pd.DataFrame:
+        return pd.read_csv(self.path)
 
     @property
     def arguments(self) -> list[str]:

@@ -9,7 +9,7 @@ import pandas as pd
 
 import defcvr
 from benchmarks.real_logs import indexed_logs
-from defcvr.analyses.forecast import Forecast
+from defcvr.analyses.forecast_result import Forecast
 from defcvr.cohorts.pending import TAILS
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.reports.tables import ReportTable

@@ -5,7 +5,6 @@ of the command line: the `dataset.` ones by their bare names, and `backbone.dim`
 `config_dir` is a folder of your own presets and classes.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -30,11 +29,11 @@ from defcvr.serving.predict import PredictSettings, score
 from defcvr.serving.predictor import Predictor
 from defcvr.system.isolation import logging_and_warnings_restored
 
-if TYPE_CHECKING:  # These need torch, which an audit does without.
+if TYPE_CHECKING:  # Each is imported by the call that needs it.
     from defcvr.analyses.abtest import ABTest
     from defcvr.analyses.backtest import Backtest
     from defcvr.analyses.explain import Explanation
-    from defcvr.analyses.forecast import Forecast
+    from defcvr.analyses.forecast_result import Forecast
     from defcvr.analyses.monitor import Monitor
 
 _METHOD_KEYS = (*presets.METHOD_KEYS, "config_dir")
@@ -50,9 +49,18 @@ def _source(data: Any, conversions: Any, settings: Mapping[str, Any], test: Any 
         raise DefcvrError("Give the log first: a table, or the path of its files.")
     if (dataset := settings.pop("dataset", "log")) not in _DATASETS:
         raise DefcvrError(f"dataset={dataset} is not valid here. {suggest(dataset, _DATASETS)}")
-    kind = type(data) if isinstance(data, Source) else _DATASETS[dataset]
-    if kind is CountsSource and conversions is not None:  # It names a column.
-        settings["conversions"], conversions = conversions, None
+    if not isinstance(data, Source):
+        kind = _DATASETS[dataset]
+        return kind.of_data(data, conversions, test, _own_settings(kind, settings))
+    if test is not None:
+        raise DefcvrError('test= takes the random ratings of dataset="ratings", beside a table.')
+    if conversions is not None:
+        settings["conversions"] = conversions
+    return data.replace(**_own_settings(type(data), settings))
+
+
+def _own_settings(kind: type[Source], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are not the method's. The source must know each."""
     names = {field.name for field in fields(kind)} - {"name", "path"}
     own = {name: value for name, value in settings.items() if not _is_of_method(name, value, kind)}
     if unknown := [name for name in own if name not in names]:
@@ -62,24 +70,7 @@ def _source(data: Any, conversions: Any, settings: Mapping[str, Any], test: Any 
         elif kind is LogSource and hasattr(RatingTables(), unknown[0]):
             hint = 'For ratings, add dataset="ratings".'
         raise DefcvrError(f"There is no setting '{unknown[0]}'. {hint}")
-    if kind is RatingTables and not isinstance(data, Source):
-        if conversions is not None:
-            raise DefcvrError("Ratings have no conversions. Pass the random ratings as test=...")
-        return RatingTables.of(own).with_tables(data, test)
-    if test is not None:
-        raise DefcvrError('test= takes the random ratings of dataset="ratings".')
-    if isinstance(data, ClickSource):
-        return data.replace(**own)
-    if isinstance(data, Source):
-        return replace(data, **own)
-    is_path = [isinstance(each, str | os.PathLike) for each in (data, conversions)]
-    if conversions is not None and is_path[0] != is_path[1]:
-        raise DefcvrError("Give the clicks and the conversions both as tables or both as paths.")
-    reading = _DATASETS[dataset]
-    if is_path[0]:
-        paths = {"path": data} | ({"conversions": conversions} if conversions else {})
-        return reading.of(paths | {"cache": False} | own)
-    return reading.of(own).with_frames(data, conversions)
+    return own
 
 
 def _is_of_method(name: str, value: Any, kind: type[Source]) -> bool:

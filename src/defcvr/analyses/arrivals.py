@@ -8,7 +8,7 @@ import numpy as np
 from defcvr.cohorts.model import CohortModel
 from defcvr.data.pipeline.observation import OUTAGE_LEVEL
 from defcvr.data.pipeline.snapshot import Snapshot
-from defcvr.data.table import Floats, sums
+from defcvr.data.table import Floats, slices, sums
 from defcvr.data.times import DAY, HOUR
 
 EVIDENCE = 15.0
@@ -42,7 +42,9 @@ class Arrivals:
         )
         # What is due in each step of time is the clicks' convolution with the delay's chances.
         steps = -((first * DAY - end) // step)
-        clicked = sums((clicks - first * DAY) // step, weight, steps)[:steps]
+        clicked = np.zeros(steps)
+        for part in slices(len(clicks)):
+            clicked += sums((clicks[part] - first * DAY) // step, weight[part], steps)[:steps]
         chances = np.diff(curve.arrived(np.arange(steps + 1) * (step / DAY)))
         size = 1 << (2 * len(clicked)).bit_length()
         due = np.fft.irfft(np.fft.rfft(clicked, size) * np.fft.rfft(chances, size))[:steps]

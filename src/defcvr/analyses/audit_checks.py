@@ -332,6 +332,8 @@ def leaks(snapshot: Snapshot) -> Iterator[Finding]:
     # Counts have a row for each delay, so nearly all rows of a large segment are converted.
     if converted.all() or not converted.any() or isinstance(snapshot, CountsSnapshot):
         return
+    others = np.flatnonzero(~converted)
+    others = others[:: len(others) // 1000 + 1].copy()  # A view would keep them all.
     for name in events.roles.features:
         if name in events.roles.categorical:
             values = np.asarray(events.text(name).indices.fill_null(-1))[snapshot.train]
@@ -339,9 +341,9 @@ def leaks(snapshot: Snapshot) -> Iterator[Finding]:
         else:
             values = events.number(name)[snapshot.train]
             empty = np.isnan(values)
+        events.release()
         # If nearly all unconverted rows hold one placeholder, such as 0, it is their median.
-        others = values[~converted]
-        usual = np.median(others[:: len(others) // 1000 + 1])
+        usual = np.median(values[others])
         signs = {"is filled in": ~empty, "is empty": empty, "varies": ~empty & (values != usual)}
         for sign, rows in signs.items():
             if _only_converted(rows, converted):
@@ -353,7 +355,6 @@ def leaks(snapshot: Snapshot) -> Iterator[Finding]:
                     remedy,
                 )
                 break
-        events.release()
 
 
 def _only_converted(rows: Flags, converted: Flags) -> bool:

@@ -214,7 +214,8 @@ def backtest(config: CommandConfig) -> None:
 
 
 def forecast(config: CommandConfig) -> None:
-    from defcvr.analyses.forecast import Forecast, forecast, forecast_stored
+    from defcvr.analyses.forecast import forecast, forecast_stored
+    from defcvr.analyses.forecast_result import Forecast
     from defcvr.analyses.forecast_rows import ForecastSettings
 
     values = config.values

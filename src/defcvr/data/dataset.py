@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -172,6 +172,10 @@ class Source(Settings, ABC):
         Args:
             previous: What another source opened. If that read the same log, it is not read again.
         """
+
+    def replace(self, **settings: Any) -> Self:
+        """A copy with other settings."""
+        return replace(self, **settings)
 
     def load(self, seed: int) -> Dataset:
         """One draw, for which the data is read anew. For several, keep what `open` returns."""

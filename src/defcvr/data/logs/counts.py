@@ -4,7 +4,7 @@ Later reports revise earlier ones, so the rows before a cut-off are made from th
 alone. The test rows, and what a forecast's clicks then came to, are made from all of them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -60,6 +60,11 @@ class CountsSource(LogSource):
         names = self.columns().names
         if twice := [name for name in names if [*map(fold, names)].count(fold(name)) > 1]:
             raise DefcvrError(f"The column '{twice[0]}' is given two roles. Name it once.")
+
+    @classmethod
+    def of_data(cls, data: Any, conversions: Any, test: Any, settings: Mapping[str, Any]) -> Self:
+        column = {} if conversions is None else {"conversions": conversions}
+        return super().of_data(data, None, test, {**settings, **column})
 
     def columns(self) -> CountColumns:
         roles = self.roles()

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -219,6 +219,21 @@ class LogSource(FileSource):
                 "it from the features."
             )
         return clicks, conversions
+
+    @classmethod
+    def of_data(cls, data: Any, conversions: Any, test: Any, settings: Mapping[str, Any]) -> Self:
+        """On the tables or the paths of a call from Python, which by default leaves no cache."""
+        if test is not None:
+            raise DefcvrError('test= takes the random ratings of dataset="ratings".')
+        is_path = [isinstance(each, str | os.PathLike) for each in (data, conversions)]
+        if conversions is not None and is_path[0] != is_path[1]:
+            raise DefcvrError(
+                "Give the clicks and the conversions both as tables or both as paths."
+            )
+        if not is_path[0]:
+            return cls.of(settings).with_frames(data, conversions)
+        paths = {"path": data} | ({"conversions": conversions} if conversions else {})
+        return cls.of({**paths, "cache": False, **settings})
 
     def with_frames(self, clicks: Any, conversions: Any = None) -> Self:
         is_one = conversions is clicks and self._may_hold_both()

@@ -259,13 +259,14 @@ def _read_clicks(
 ) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """Stores the clicks. Returns their `Layout.click_cells`, and the inputs' summary."""
     roles = layout.roles
-    pieces: dict[str, list[np.ndarray]] = defaultdict(list)
+    # These grow in place. The allocator would keep the memory of many pieces after joining them.
+    cells: dict[tuple[str, np.dtype], bytearray] = defaultdict(bytearray)
     types: dict[str, set[str]] = {name: set() for name in roles.texts}
     sizes: Counter[str] = Counter()
 
     def convert(chunk: Chunk) -> pa.RecordBatch:
         for name, column in layout.click_cells(chunk).items():
-            pieces[name].append(column)
+            cells[name, column.dtype] += column.tobytes()
         for name in roles.texts:
             types[name].add(str(chunk.raw(name).type))
         sizes[chunk.input.label] += len(chunk.rows)
@@ -279,7 +280,7 @@ def _read_clicks(
     entry.put_table("clicks", reader.read(inputs, layout.click_columns, convert, "Reading the log"))
     summary = {"input_sizes": sizes, "integer_types": integer_types(types)}
     summary["conventions"] = asdict(reader.found)
-    return {name: np.concatenate(pieces.pop(name)) for name in list(pieces)}, summary
+    return {name: np.frombuffer(data, kind) for (name, kind), data in cells.items()}, summary
 
 
 def integer_types(types: Mapping[str, Collection[str]]) -> dict[str, Any]:

@@ -137,8 +137,10 @@ def by_frequency(
 ) -> tuple[list[str], np.ndarray]:
     """The `value_counts` of one array. NumPy first adds up the rows, several times faster."""
     size = len(text.dictionary)
-    totals = np.bincount(text.indices.fill_null(size), weight, size + 1)[:size]
-    return listed(value_counts(local({"text": text.dictionary, "total": totals}), "text", "total"))
+    totals = np.zeros(size + 1, int if weight is None else float)
+    np.add.at(totals, np.asarray(text.indices.fill_null(size)), 1 if weight is None else weight)
+    rows = local({"text": text.dictionary, "total": totals[:-1]})
+    return listed(value_counts(rows, "text", "total"))
 
 
 def listed(counts: Frame) -> tuple[list[str], np.ndarray]:

@@ -1,6 +1,7 @@
 """`dataset=ratings`: a user's own ratings, as a table to train on and a random one to test on."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -49,6 +50,16 @@ class RatingTables(RatingsSource):
         super().__post_init__()
         if len({*map(fold, (self.user, self.item, self.rating))}) < 3:
             raise DefcvrError("dataset.user, item and rating must name three different columns.")
+
+    @classmethod
+    def of_data(cls, data: Any, conversions: Any, test: Any, settings: Mapping[str, Any]) -> Self:
+        """On the tables or the paths of a call from Python."""
+        if conversions is not None:
+            raise DefcvrError("Ratings have no conversions. Pass the random ratings as test=...")
+        return cls.of(settings).with_tables(data, test)
+
+    def replace(self, **settings: Any) -> Self:
+        return super().replace(**settings).with_tables(*self.given)
 
     def with_tables(self, train: Any, test: Any = None) -> Self:
         """This source on pandas, Polars or Arrow tables, or on paths."""
