@@ -47,11 +47,40 @@ def test_dropping_a_trial_leaves_the_others_as_they_were():
     torch.testing.assert_close(part, whole[..., [0, 2]])
 
 
-def test_sparse_steps_that_touch_every_row_equal_dense_ones_despite_repeats():
+def test_sparse_steps_that_touch_every_row_follow_dense_ones_despite_repeats():
     (dense, first), (sparse, second) = stacked(), stacked()
     descend(dense, first, 10)
     descend(sparse, second, 10, lambda step: [3, 0, 3, 1, 2, 5, 4, 3, step % 6])
-    torch.testing.assert_close(sparse, dense)
+    torch.testing.assert_close(sparse, dense, atol=1e-3, rtol=0)  # Epsilon's place differs.
+
+
+@pytest.mark.parametrize("trial", range(3))
+def test_sparse_steps_equal_stock_sparse_adam(trial):
+    def rows(step):
+        return [3, 0, 3, 1, 2, 5, 4, 3, step % 6]
+
+    weight, optimiser = stacked(0 * DECAYS)
+    descend(weight, optimiser, 10, rows)
+    alone = torch.nn.Parameter(start()[..., trial, None].clone())
+    descend(alone, torch.optim.SparseAdam([alone], RATES[trial].item()), 10, rows)
+    torch.testing.assert_close(weight[..., trial, None], alone, atol=1e-6, rtol=0)
+
+
+def test_a_large_table_is_updated_in_blocks_to_the_same_effect(monkeypatch):
+    (whole, first), (split, second) = stacked(), stacked()
+    first.centre(whole, start() / 2)
+    second.centre(split, start() / 2)
+    descend(whole, first, 5)
+    monkeypatch.setattr("defcvr.stacking.adam._BLOCK_FLOATS", 2)
+    descend(split, second, 5)
+    torch.testing.assert_close(split, whole)
+
+
+def test_a_gradient_may_lie_in_memory_in_another_order_than_its_parameter():
+    weight, optimiser = stacked(0 * DECAYS)
+    weight.grad = start().permute(2, 1, 0).contiguous().permute(2, 1, 0)
+    optimiser.step()
+    torch.testing.assert_close(weight.data, start() - RATES * start().sign(), atol=1e-6, rtol=0)
 
 
 def test_a_sparse_step_leaves_other_rows_alone_and_a_row_pays_the_decay_that_it_sat_out():

@@ -1,6 +1,7 @@
 """Stopping, checkpoints, and the limits of a fit."""
 
 import errno
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -135,3 +136,18 @@ def test_counting_adds_smoothed_log_odds():
     ]
     odds = np.prod([rate / (1 - rate) for rate in rates]) * (1 - mean) / mean
     assert predicted(trained("counting", data)[0], data)[0] == pytest.approx(odds / (1 + odds))
+
+
+@pytest.mark.parametrize(("method", "load"), [("drjldef", ratings), ("logreg_dfm", crossed)])
+def test_whole_epochs_give_what_lightnings_own_steps_give(method, load, monkeypatch):
+    steps = []
+    monkeypatch.setattr(Method, "on_after_backward", lambda _: steps.append(1))
+    recipe, data = presets.load(method), load()
+    whole = fit(recipe, data, TRIALS, FitContext(TRAINING))
+    assert not steps
+    stepwise = fit(recipe, data, TRIALS, FitContext(replace(TRAINING, lightning={"min_epochs": 1})))
+    assert steps
+    for one, other in zip(whole, stepwise, strict=True):
+        assert one.curves == other.curves
+        if not one.failed:
+            np.testing.assert_array_equal(predicted(one, data), predicted(other, data))

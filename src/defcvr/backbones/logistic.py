@@ -39,4 +39,4 @@ class LogisticRegression(Backbone):
         # Tabulation hashing: the few codes get the arithmetic, and the many pairs only an XOR.
         token = (token % self.crosses.sizes[0]).int()
         bucket = torch.cat([token[at] ^ token[at + 1 :] for at in range(len(token) - 1)])
-        return logit + self.crosses(bucket.T).sum(0)
+        return logit + self.crosses.total(bucket.T)

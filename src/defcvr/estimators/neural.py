@@ -12,7 +12,7 @@ from defcvr.config.trainer import TrainerConfig, usual_batch_size
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.estimators.base import Estimator, Fit, FitContext, unused_columns
-from defcvr.methods import CVRDataModule, Method
+from defcvr.methods import CVRDataModule, Method, TriTraining
 from defcvr.methods.callbacks.averaging import EpochAveraging
 from defcvr.methods.callbacks.reporting import EpochProgress, TrialLoggers
 from defcvr.methods.callbacks.resuming import ResumePoints
@@ -98,6 +98,9 @@ def _fit_stack(
     method.prepare_for(datamodule)
     has_readers = recipe.callbacks or recipe.scheduler or config.lightning
     method.logs_metrics = bool(has_readers) or len(loggers) == 1
+    # A user's subclass may have hooks of its own, or read the Trainer's count of steps.
+    if type(method) in (Method, TriTraining) and not (has_readers or loggers or config.distributed):
+        method.take_whole_epochs(datamodule)
 
     stopping = TrialStopping(config, len(trials))
     best = BestWeights(stopping)
@@ -111,7 +114,8 @@ def _fit_stack(
     callbacks += [spec.build_stock(Callback) for spec in recipe.callbacks]
     resume_from = None
     if context.checkpoints:
-        name = fingerprint(recipe, trials, config, context.seed, len(data.train))
+        batches = context.seed, len(data.train), datamodule.whole_epochs
+        name = fingerprint(recipe, trials, config, *batches)
         points = ResumePoints(context.checkpoints / f"{name}.ckpt", config.checkpoint_seconds)
         callbacks.append(points)
         resume_from = points.latest()

@@ -1,12 +1,17 @@
 """What the fork server imports, so that every worker starts with it."""
 
 import gc
+from importlib import import_module
 
-import scipy.sparse  # noqa: F401
-import torch._dynamo  # noqa: F401 - torch would import it at an optimiser's first use
+_MODULES = (
+    "scipy.sparse",
+    "defcvr.estimators.auto",
+    "defcvr.estimators.neural",
+    "defcvr.experiments.running",
+)
 
-import defcvr.estimators.auto
-import defcvr.estimators.neural
-import defcvr.experiments.running  # noqa: F401
-
+gc.disable()  # Imports make many objects and little garbage; collections add a third to their time.
+for name in _MODULES:
+    import_module(name)
 gc.freeze()  # Collections would otherwise scan, and so copy, all of these objects in each worker.
+gc.enable()

@@ -49,7 +49,7 @@ class CVRDataModule(LightningDataModule):
         checked(CVRDataModule.__init__, settings, "")
         self.data = data if isinstance(data, Dataset) else data.load(seed)
         self.seed, self.batch_size, self.epoch_rows = seed, batch_size, epoch_rows
-        self.scoring_rows = 4096
+        self.scoring_rows, self.whole_epochs = 4096, False
         self.train_on(self.data.train, unobserved=False)
 
     def train_on(self, table: Table, unobserved: bool) -> None:
@@ -77,8 +77,11 @@ class CVRDataModule(LightningDataModule):
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
 
     def train_dataloader(self) -> "_Loader":
-        return _Loader(
-            self.steps, lambda: self.batches(self.trainer.current_epoch if self.trainer else 0)
+        def epoch() -> Iterator[Batch]:
+            return self.batches(self.trainer.current_epoch if self.trainer else 0)
+
+        return (
+            _Loader(1, lambda: iter([epoch()])) if self.whole_epochs else _Loader(self.steps, epoch)
         )
 
     def batches(self, epoch: int) -> Iterator[Batch]:
@@ -148,6 +151,8 @@ class CVRDataModule(LightningDataModule):
         # The stock transfer deep-copies a dataclass even when there is nowhere to move it.
         if device.type == "cpu":
             return batch
+        if isinstance(batch, Iterator):  # A whole epoch, which moves batch by batch.
+            return (self.transfer_batch_to_device(each, device, dataloader_idx) for each in batch)
         return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def _slices(self, rows: int) -> list[slice]:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from defcvr.backbones import Backbone
 from defcvr.config.recipe import Recipe
 from defcvr.errors import DefcvrError
 from defcvr.methods.datamodule import CVRDataModule
+from defcvr.methods.step_callback import StepCallback
 from defcvr.metrics.metric import CVRMetrics
 from defcvr.stacking import Batch, Embedding, Setup, StackedAdam
 
@@ -129,10 +131,42 @@ class StackedModule(LightningModule, ABC):
         """The logits, `(rows, trials)`."""
         return self.backbone(codes)
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def take_whole_epochs(self, datamodule: CVRDataModule) -> None:
+        """Has Lightning hand over each epoch as one batch, whose steps the module takes itself.
+
+        Lightning's hooks around a step take about as long as a small model's step does. The
+        weights come out the same, but only a `StepCallback` hears of the single steps, and the
+        Trainer cannot count, limit, clip or distribute them.
+        """
+        self.automatic_optimization, datamodule.whole_epochs = False, True
+
+    @property
+    def steps_per_epoch(self) -> int:
+        datamodule = self.datamodule
+        return (
+            datamodule.steps if datamodule.whole_epochs else int(self.trainer.num_training_batches)
+        )
+
+    def training_step(self, batch: Batch | Iterator[Batch], batch_idx: int) -> Tensor | None:
         if not self._risks:  # By the epoch's validation, a scheduler has set the next one's.
             self.learning_rates = self._current_rates()
-        risk = self.risk(batch, self.current_epoch)
+        if isinstance(batch, Batch):
+            return self._total_risk(batch, self.current_epoch)
+        self._train_epoch(batch)
+        return None
+
+    def _train_epoch(self, batches: Iterator[Batch]) -> None:
+        optimiser, epoch = self.stacked_adam, self.current_epoch
+        assert optimiser is not None
+        callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+        listeners = [each for each in callbacks if isinstance(each, StepCallback)]
+        for step, batch in enumerate(batches):
+            optimiser.descend(self._total_risk(batch, epoch))
+            for listener in listeners:
+                listener.on_step_end(step)
+
+    def _total_risk(self, batch: Batch, epoch: int) -> Tensor:
+        risk = self.risk(batch, epoch)
         self._risks.append(risk.detach())
         return risk.sum()  # No parameter is shared between trials, so each gets its own gradient.
 

@@ -1,13 +1,20 @@
 """Adam with a learning rate and a weight decay for each trial."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from defcvr.stacking.rows import distinct_rows, put
+
 _FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8
 """Adam's usual decay rates of its two moments, and its guard against division by 0."""
+_BLOCK_FLOATS = 32_768
+"""For each thread. The six arrays of an update then fit in a second-level cache of 1 MB."""
 
 
 class StackedAdam(torch.optim.Optimizer):
@@ -15,6 +22,7 @@ class StackedAdam(torch.optim.Optimizer):
 
     A sparse gradient updates only the rows that it touches, so that a step's cost does not depend
     on the size of the table. Such a row then pays the decay of all the steps that it sat out.
+    As in `torch.optim.SparseAdam`, its epsilon is added before the moments are unbiased.
 
     A parameter group's `lr` is one number, as torch's schedulers and Lightning's callbacks expect:
     the highest rate among the trials. Each trial's own is that times its entry in `relative`.
@@ -70,16 +78,26 @@ class StackedAdam(torch.optim.Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
         loss = closure() if closure else None
-        with torch.no_grad():
-            for group in self.param_groups:
-                lr = _rates(group).to(group["params"][0])
-                for parameter in group["params"]:
-                    if parameter.grad is not None:
-                        state = self.state[parameter]
-                        state["step"] += 1
-                        update = _update_rows if parameter.grad.is_sparse else _update_all
-                        update(parameter, parameter.grad, state, lr)
+        self._update()
         return loss
+
+    def descend(self, loss: Tensor) -> None:
+        """`backward`, `step` and `zero_grad`, without the hooks that torch wraps around them."""
+        loss.backward()
+        self._update()
+        for parameter in self.state:
+            parameter.grad = None
+
+    @torch.no_grad()
+    def _update(self) -> None:
+        for group in self.param_groups:
+            lr = _rates(group).to(group["params"][0])
+            for parameter in group["params"]:
+                if (gradient := parameter.grad) is not None:
+                    state = self.state[parameter]
+                    state["step"] += 1
+                    update = _update_rows if gradient.is_sparse else _update_all
+                    update(parameter, gradient, state, lr)
 
 
 def _split(lr: Tensor) -> dict[str, Any]:
@@ -91,54 +109,86 @@ def _rates(group: dict[str, Any]) -> Tensor:
     return group["relative"] * group["lr"]
 
 
-def _move(
-    values: Tensor, gradient: Tensor, mean: Tensor, square: Tensor, step: Tensor | int, lr: Tensor
-) -> None:
-    """Adam's step, in place. `gradient` serves as scratch space."""
-    mean.lerp_(gradient, 1 - _FIRST)
-    square.lerp_(gradient.square_(), 1 - _SECOND)
-    unbias = (1 - _SECOND**step) ** 0.5
-    spread = torch.sqrt(square, out=gradient).add_(_EPSILON * unbias)
-    rate = lr * (unbias / (1 - _FIRST**step))
-    values.addcmul_(torch.div(mean, spread, out=spread), rate, value=-1)
+@cache
+def _never_corrected(device: torch.device) -> Tensor:
+    return torch.tensor(1e9, dtype=torch.float32, device=device)
+
+
+def _direction(gradient: Tensor, mean: Tensor, square: Tensor, epsilon: float) -> Tensor:
+    """Updates the moments in place, and returns `-mean / (sqrt(square) + epsilon)`.
+
+    The kernel is that of `torch.optim.Adam(fused=True)`, and makes one pass over memory in place
+    of six. It has one rate for all, so it is asked for a step of rate 1 from 0.
+    """
+    direction = torch.zeros_like(mean)
+    if gradient.stride() != mean.stride():  # The kernel reads all four in the order of memory.
+        gradient = torch.empty_like(mean).copy_(gradient)
+    torch._fused_adam_(
+        [direction],
+        [gradient],
+        [mean],
+        [square],
+        [],
+        [_never_corrected(mean.device)],
+        lr=1.0,
+        beta1=_FIRST,
+        beta2=_SECOND,
+        weight_decay=0.0,
+        eps=epsilon,
+        amsgrad=False,
+        maximize=False,
+    )
+    return direction
 
 
 def _update_all(parameter: Tensor, gradient: Tensor, state: dict[str, Any], lr: Tensor) -> None:
-    excess = parameter - state["centre"] if "centre" in state else parameter
-    gradient = torch.addcmul(gradient, excess, state["decay"])
-    _move(parameter, gradient, state["mean"], state["square"], state["step"], lr)
+    unbias = (1 - _SECOND ** state["step"]) ** 0.5
+    scale = unbias / (1 - _FIRST ** state["step"])
+    whole = parameter, gradient, state["decay"], state.get("centre"), state["mean"], state["square"]
+    for values, slope, decay, centre, mean, square in _blocks(whole):
+        slope = torch.addcmul(slope, values if centre is None else values - centre, decay)
+        values.addcmul_(_direction(slope, mean, square, _EPSILON * unbias), lr, value=scale)
+
+
+def _blocks(tensors: tuple[Any, ...]) -> Iterable[tuple[Any, ...]]:
+    """A parameter and what belongs to it, in runs of rows that stay in the processor's cache."""
+    parameter = tensors[0]
+    count = parameter.numel() // (_BLOCK_FLOATS * torch.get_num_threads())
+    if count < 2 or not parameter.is_cpu:
+        return [tensors]
+    count = min(count, len(parameter))
+    parts = (
+        [None] * count if each is None else each.expand_as(parameter).tensor_split(count)
+        for each in tensors
+    )
+    return zip(*parts, strict=True)
 
 
 def _update_rows(parameter: Tensor, gradient: Tensor, state: dict[str, Any], lr: Tensor) -> None:
-    """Each row counts its own `visits` as Adam's steps, and remembers the `last` step of one."""
-    if "visits" not in state:
-        shape = len(parameter), *[1] * (parameter.dim() - 1)
-        state["visits"], state["last"] = parameter.new_zeros(shape), parameter.new_zeros(shape)
-        state["slot"] = parameter.new_zeros(len(parameter))
-    rows, total = _sum_by_row(gradient, state["slot"])
-    own = {name: state[name].index_select(0, rows) for name in ("mean", "square", "visits", "last")}
-    values, decay = parameter.index_select(0, rows), state["decay"]
-    if decay.dim() == parameter.dim():
+    rows, slope = distinct_rows(gradient)
+    missed, unbias = _visit(parameter, rows, state)
+    wholes = parameter, state["mean"], state["square"]
+    values, mean, square = parts = [whole.index_select(0, rows) for whole in wholes]
+    if (decay := state["decay"]).dim() == parameter.dim():
         decay = decay.index_select(0, rows)
     excess = values - state["centre"].index_select(0, rows) if "centre" in state else values
-    total.addcmul_(excess, decay * (state["step"] - own["last"]))
-    own["last"].fill_(state["step"])
-    _move(values, total, own["mean"], own["square"], own["visits"].add_(1), lr)
-    parameter.index_copy_(0, rows, values)
-    for name, updated in own.items():
-        state[name].index_copy_(0, rows, updated)
+    slope.addcmul_(excess, decay * missed)
+    values.addcmul_(_direction(slope, mean, square, _EPSILON), unbias * lr)
+    for whole, part in zip(wholes, parts, strict=True):
+        put(whole, rows, part)
 
 
-def _sum_by_row(gradient: Tensor, slot: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct rows of a sparse gradient and their sums, without the sort of `coalesce`.
+def _visit(parameter: Tensor, rows: Tensor, state: dict[str, Any]) -> tuple[Tensor, ...]:
+    """For each row, the steps since its `last` one, and `sqrt(1 - b2^t) / (1 - b1^t)`.
 
-    `slot` is scratch space of four bytes per row of the table.
+    A row counts its own `visits` as Adam's steps `t`. For so few numbers, NumPy is the faster.
     """
-    index, values = gradient._indices()[0], gradient._values()
-    slot = slot.view(torch.int32)
-    position = torch.arange(len(index), dtype=torch.int32, device=index.device)
-    # Of the positions that name a row, one is written last, and so stands for that row.
-    rows = index[slot.scatter_(0, index, position).index_select(0, index) == position]
-    place = slot.scatter_(0, rows, position[: len(rows)]).index_select(0, index)
-    total = values.new_zeros(len(rows), *values.shape[1:])
-    return rows, total.index_add_(0, place.long(), values)
+    shape, index = [1] * (parameter.dim() - 1), rows.cpu().numpy()
+    for name in ("visits", "last"):
+        state[name] = state[name].cpu() if name in state else torch.zeros(len(parameter), *shape)
+    visits, last = state["visits"].numpy().ravel(), state["last"].numpy().ravel()
+    missed, steps = state["step"] - last[index], visits[index] + 1
+    visits[index], last[index] = steps, state["step"]
+    unbias = np.sqrt(-np.expm1(steps * math.log(_SECOND))) / -np.expm1(steps * math.log(_FIRST))
+    both = np.concatenate([missed, unbias]).reshape(2, -1, *shape)
+    return torch.from_numpy(both).to(parameter).unbind()

@@ -1,12 +1,12 @@
 """An optimiser for effects that drift: each is followed by a Kalman filter of its own."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from defcvr.stacking.adam import StackedAdam
+from defcvr.stacking.rows import distinct_rows
 
 _OWN_SHARE = 0.5
 """Of a batch's information on an effect, the share that counts. The rest is taken to be on the
@@ -44,8 +44,7 @@ class KalmanAdam(StackedAdam):
             assert gradient is not None
             parameter.grad = None
             if gradient.is_sparse:
-                gradient = gradient.coalesce()
-                rows, gradient = gradient.indices()[0], gradient.values()
+                rows, gradient = distinct_rows(gradient)
                 variance = variance[rows]
             variance.div_(gradient.square().mul_(variance).mul_(_OWN_SHARE).add_(1))
             if rows is not None:
@@ -55,8 +54,6 @@ class KalmanAdam(StackedAdam):
             elif move:
                 parameter.sub_(variance * gradient)
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:  # type: ignore[override]
-        loss = closure() if closure else None
+    def _update(self) -> None:
         self.observe()
-        super().step()
-        return loss
+        super()._update()

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from defcvr.data.encoder import FIRST
+from defcvr.stacking.rows import gather, gather_sums, sum_into_sparse, sum_into_table
 from defcvr.stacking.setup import Setup
 
 
@@ -52,35 +53,41 @@ class Embedding(nn.Module):
         self.sparse = len(self.weight) > 8 * rows * self.per_row
 
     def forward(self, codes: Tensor) -> Tensor:
-        index = codes.T if self.shared else codes.T[: len(self.sizes)] + self.offsets
+        index, weight = self._index(codes), self.weight
+        if not torch.is_grad_enabled():  # Plain operations, which can be exported.
+            return gather(weight, index.flatten()).reshape(*index.shape, *weight.shape[1:])
+        return _Lookup.apply(weight, index, self.sparse, False)
+
+    def total(self, codes: Tensor) -> Tensor:
+        """`self(codes).sum(0)`, without holding each field's part."""
         if not torch.is_grad_enabled():
-            found = _gather(self.weight, index.flatten())
-        else:
-            found = _Lookup.apply(self.weight, index.flatten(), self.sparse)
-        return found.reshape(*index.shape, *self.weight.shape[1:])
+            return self(codes).sum(0)
+        return _Lookup.apply(self.weight, self._index(codes), self.sparse, True)
 
-
-def _gather(weight: Tensor, index: Tensor) -> Tensor:
-    # Torch's one-dimensional kernels are several times faster, hence the squeeze.
-    return weight.flatten(1).squeeze(1).index_select(0, index)
+    def _index(self, codes: Tensor) -> Tensor:
+        return codes.T if self.shared else codes.T[: len(self.sizes)] + self.offsets
 
 
 class _Lookup(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, weight: Tensor, index: Tensor, sparse: bool) -> Tensor:
-        context.index, context.shape, context.sparse = index, weight.shape, sparse
-        return _gather(weight, index)
+    """`weight[index]` or, if `summed`, its sum over the fields; with a sparse gradient if asked."""
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        index, shape = context.index, context.shape
-        if context.sparse:
-            rows = gradient.reshape(-1, *shape[1:])
-            total = torch.sparse_coo_tensor(index[None].long(), rows, shape, check_invariants=False)
+    def forward(context: Any, weight: Tensor, index: Tensor, sparse: bool, summed: bool) -> Tensor:
+        context.shape, context.sparse = weight.shape, sparse
+        context.index = index if summed else index.reshape(1, -1)
+        if summed:
+            found = gather_sums(weight, index).view(-1, *weight.shape[1:])
         else:
-            total = gradient.new_zeros(shape[0], *gradient.shape[1:])
-            total = total.index_add_(0, index, gradient.contiguous()).view(shape)
-        return total, None, None
+            found = gather(weight, index.flatten()).view(*index.shape, *weight.shape[1:])
+        return found.detach()  # Autograd forbids changing a function's result if that is a view.
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        index, shape = context.index, context.shape
+        values = gradient.reshape(-1, *shape[1:])
+        if context.sparse:
+            return sum_into_sparse(values, index, shape[0]), None, None, None
+        return sum_into_table(values, index, shape[0]).view(shape), None, None, None
 
 
 class Linear(nn.Module):
@@ -106,7 +113,7 @@ class Linear(nn.Module):
         return torch.cat([by_field, torch.stack(combined)]).T
 
     def forward(self, codes: Tensor) -> Tensor:
-        return self.effects(self.with_pairs(codes)).sum(0) + self.intercept
+        return self.effects.total(self.with_pairs(codes)) + self.intercept
 
 
 class Dense(nn.Module):

@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from pytorch_lightning import Callback, Trainer
+from pytorch_lightning import Trainer
 from torch import Tensor, nn
 
 from defcvr.methods.base import Method
+from defcvr.methods.step_callback import StepCallback
 
 _SNAPSHOTS = 16
 """Per epoch. More would not steady the mean further, and each is a pass over all the weights."""
 
 
-class EpochAveraging(Callback):
+class EpochAveraging(StepCallback):
     """During validation, the served parameters are their mean over the epoch's last two thirds.
 
     One step's weights jitter, and the mean prediction with them. Their mean does not. Training
@@ -19,7 +20,7 @@ class EpochAveraging(Callback):
     """
 
     def on_train_start(self, trainer: Trainer, method: Method) -> None:  # type: ignore[override]
-        steps = int(trainer.num_training_batches)
+        steps = method.steps_per_epoch
         self._steps = range(steps - 1, steps // 3 - 1, -max(steps // _SNAPSHOTS, 1))
         served = (values for state in method.served_weights().values() for values in state.values())
         self._parameters = [values for values in served if isinstance(values, nn.Parameter)]
@@ -28,11 +29,11 @@ class EpochAveraging(Callback):
         self._sums: dict[Tensor, Tensor] = {}
         self._count = 0
 
-    def on_train_batch_end(
-        self, trainer: Trainer, method: Any, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        if batch_idx in self._steps:
-            self._sums = {p: p.detach() + self._sums.get(p, 0) for p in self._parameters}
+    def on_step_end(self, step: int) -> None:
+        if step in self._steps:
+            for parameter, total in self._sums.items():
+                total.add_(parameter.data)
+            self._sums = self._sums or {p: p.data.clone() for p in self._parameters}
             self._count += 1
 
     def on_validation_start(self, trainer: Trainer, method: Any) -> None:

@@ -7,6 +7,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
 
 from defcvr.methods.callbacks.stopping import TrialStopping
+from defcvr.methods.step_callback import StepCallback
 
 
 class TrialLoggers(Callback):
@@ -21,16 +22,16 @@ class TrialLoggers(Callback):
                 self.loggers[trial].log_metrics(history.curves[-1], trainer.global_step - 1)
 
 
-class EpochProgress(Callback):
+class EpochProgress(StepCallback):
     """Moves a bar of `defcvr.system.progress` through each epoch."""
 
     def __init__(self, stopping: TrialStopping, advance: Callable[..., None]) -> None:
         self.stopping, self.advance = stopping, advance
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def on_step_end(self, step: int) -> None:
         self.advance()
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         best = min(history.score for history in self.stopping.histories)
         title = f"Epoch {trainer.current_epoch + 2}, validation {best:.4f}"
-        self.advance(-trainer.num_training_batches, title)
+        self.advance(-module.steps_per_epoch, title)

@@ -92,7 +92,7 @@ class TrialStopping(Callback):
                     "val/log_loss": method.validation_scores[place],
                     "lr": method.learning_rates[place],
                 }
-                history.record(row, self.config, trainer.num_training_batches, epoch + 1 >= least)
+                history.record(row, self.config, method.steps_per_epoch, epoch + 1 >= least)
                 self.latest[trial] = place
         trainer.should_stop |= all(history.done for history in self.histories)
 

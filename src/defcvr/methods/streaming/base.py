@@ -121,7 +121,7 @@ class StreamMethod(LightningModule, ABC):
     def on_step_start(self, optimiser: Optimizer) -> None:
         """Is called before a step's rows enter, even if there are none."""
 
-    def configure_optimizers(self) -> Optimizer:
+    def configure_optimizers(self) -> StackedAdam:
         return self.adam(self.stack.per_trial("lr"), self.schedule.usual_batch, StackedAdam)
 
     def adam(self, lr: Tensor, rows: float, kind: type[Adam]) -> Adam:

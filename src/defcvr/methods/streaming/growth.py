@@ -12,9 +12,6 @@ from defcvr.errors import DefcvrError
 from defcvr.serving.members import Arrays
 from defcvr.serving.networks import state_of
 
-_NOT_LEARNED = {"decay", "slot"}
-"""Of `StackedAdam`'s state: a setting, and scratch space."""
-
 
 def dump_state(module: nn.Module, optimiser: Optimizer) -> Arrays:
     """Copies of each weight, and of what the optimiser knows of it, as `NAME:mean`."""
@@ -22,7 +19,7 @@ def dump_state(module: nn.Module, optimiser: Optimizer) -> Arrays:
     for name, tensor in _learned(module).items():
         arrays[name] = tensor.detach().numpy().copy()
         state = optimiser.state.get(tensor, {})
-        for key in state.keys() - _NOT_LEARNED:
+        for key in state.keys() - {"decay"}:  # That is a setting.
             arrays[f"{name}:{key}"] = torch.as_tensor(state[key]).numpy().copy()
     return arrays
 
@@ -49,8 +46,6 @@ def load_state(
         tensor.data = torch.tensor(stored.pop(""))
         for key, values in stored.items():
             optimiser.state[tensor][key] = torch.tensor(values) if values.ndim else values.item()
-        if "visits" in stored:
-            optimiser.state[tensor]["slot"] = torch.zeros(len(tensor))
 
 
 def _learned(module: nn.Module) -> dict[str, Tensor]:

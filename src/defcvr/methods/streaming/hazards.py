@@ -122,7 +122,7 @@ class HazardTerms(StreamMethod):
     def history_loss(self, batch: Columns) -> Tensor:
         return self.loss(batch)
 
-    def configure_optimizers(self) -> Optimizer:
+    def configure_optimizers(self) -> KalmanAdam:
         stack, drift = self.stack, self.stack.per_trial("lr")
         optimiser = self.adam(_ADAM_SHARE * drift, self.schedule.usual_batch, KalmanAdam)
         precision = (stack.per_trial("weight_decay") * self.schedule.rows).clamp(min=1)

@@ -10,8 +10,6 @@ from itertools import count, islice
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.optim import Optimizer
 
 from defcvr.backbones import Backbone, as_backbone
 from defcvr.config.spec import ComponentSpec
@@ -100,7 +98,7 @@ class Learner:
             table.sparse = is_sparse
         self.optimiser = method.configure_optimizers()
         self._has_stock_layers = not method.stack.is_stackable(method)
-        self._parameters, self._scoring_rows = [*method.parameters()], rows_at_once(method)
+        self._scoring_rows = rows_at_once(method)
 
     @classmethod
     def pretrained(
@@ -140,7 +138,7 @@ class Learner:
         for done, batch in enumerate(islice(batches, updates)):
             for group in optimiser.param_groups:
                 group["lr"] = lr * (1 - done / updates)
-            self._descend(optimiser, (method.history_loss(batch) * batch["weight"]).sum())
+            optimiser.descend((method.history_loss(batch) * batch["weight"]).sum())
         method.eval()
         size = min(size, len(history.clicks) // _LEAST_BATCHES + 2)
         method.on_pretrained(self.optimiser, self._batches(history, log, codes, size, (0, 0), []))
@@ -174,14 +172,8 @@ class Learner:
         )
         method.on_step_start(self.optimiser)
         for batch in self._batches(entries, log, codes, schedule.batch_size, draw, method.heads):
-            self._descend(self.optimiser, method.training_step(batch))
+            self.optimiser.descend(method.training_step(batch))
         return len(entries.clicks)
-
-    def _descend(self, optimiser: Optimizer, loss: Tensor) -> None:
-        loss.backward()
-        optimiser.step()
-        for parameter in self._parameters:
-            parameter.grad = None
 
     def _batches(
         self,
