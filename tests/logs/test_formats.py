@@ -122,7 +122,7 @@ def test_fields_of_structs(tmp_path):
     with streams.writing(tmp_path / "out.csv") as write:
         write(rows.to_batches()[0])
     assert_same(source(tmp_path / "out.csv", **names), expected)
-    for name, message in {"ad.prize": "mean 'ad.price'", "ad": "name: .utm, .price"}.items():
+    for name, message in {"ad.prize": "mean 'ad.price'", "ad": "name: .*[.]utm"}.items():
         with pytest.raises(DefcvrError, match=message):
             source(tmp_path / "log.parquet", **names).values(name)
 

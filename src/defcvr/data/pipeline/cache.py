@@ -39,8 +39,9 @@ class CacheEntry:
             yield sink
             self._blocks[name] = sink.getvalue()
             return
-        with pa.OSFile(str(self._folder / name), "wb") as sink:
+        with (self._folder / name).open("wb") as sink:
             yield sink
+            sink.flush()
             os.fsync(sink.fileno())
         self._map(self._folder / name)
 
