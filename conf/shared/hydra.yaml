@@ -6,6 +6,8 @@ hydra:
     dir: multirun/${now:%Y-%m-%d_%H-%M-%S-%f}
   output_subdir: null # The command saves .hydra/ itself, once it has results to go with it.
   hydra_logging: # Launchers may report, but not every library: fontTools logs each glyph table.
+    formatters:
+      simple: {class: defcvr.cli.process.LogFormatter}
     root: {level: WARNING}
     loggers:
       hydra: {level: INFO}

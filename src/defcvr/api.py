@@ -28,6 +28,7 @@ from defcvr.serving.one_row import RowScorer
 from defcvr.serving.predict import PredictSettings, score
 from defcvr.serving.predictor import Predictor
 from defcvr.system.isolation import logging_and_warnings_restored
+from defcvr.terminal import one_line
 
 if TYPE_CHECKING:  # Each is imported by the call that needs it.
     from defcvr.analyses.abtest import ABTest
@@ -165,7 +166,7 @@ class CVRModel:
         settings = {name: value for name, value in self.settings.items() if name != "config_dir"}
         settings.pop("costs", None)  # It may be a table, and no model depends on it.
         about = result.fit.model.about | {"settings": _plain(settings), "notes": notes}
-        self.model_, self.notes_ = replace(result.fit.model, about=about), notes
+        self.model_, self.notes_ = replace(result.fit.model, about=about), [*map(one_line, notes)]
         self.metrics_ = result.record.metrics
         return self
 
@@ -334,7 +335,8 @@ class CVRModel:
         own = {"config_dir": presets.importable(config_dir)} if config_dir else {}
         model = storage.load(folder)
         loaded = cls(model.about.get("method", "auto"), **model.about.get("settings", {}) | own)
-        loaded.model_, loaded.notes_, loaded.metrics_ = model, model.about.get("notes", []), {}
+        loaded.model_, loaded.metrics_ = model, {}
+        loaded.notes_ = [*map(one_line, model.about.get("notes", []))]
         return loaded
 
     def to_onnx(

@@ -3,9 +3,14 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from defcvr.terminal import one_line
+
 
 class DefcvrError(ValueError):
-    """Bad input or settings. The message names the cause and the remedy."""
+    """Bad input or settings. The message names the cause and the remedy, on one line."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(one_line(message))
 
 
 class NotApplicableError(DefcvrError):

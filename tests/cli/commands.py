@@ -2,7 +2,8 @@
 
 import csv
 import json
-import sys
+import shutil
+import sysconfig
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -12,7 +13,7 @@ from defcvr.cli.main import main
 from samples import RATINGS
 
 ROOT = Path(__file__).parents[2]
-PROGRAM = [sys.executable, str(Path(sys.executable).with_name("defcvr"))]
+PROGRAM = [shutil.which("defcvr", path=sysconfig.get_path("scripts"))]
 SMALL = [f"dataset.{key}={value}" for key, value in RATINGS.items()]
 
 

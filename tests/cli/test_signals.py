@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,8 +14,9 @@ import defcvr
 from cli.commands import PROGRAM, SMALL, run
 from defcvr.methods.callbacks.stopping import TrialStopping
 from user_samples import COLUMNS, exported
+from windows import needs_posix
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+pytestmark = needs_posix
 
 ENDLESS = [*SMALL, "trainer.stopping=none", "trainer.max_epochs=10000000"]
 ENDLESS += ["trainer.checkpoint_seconds=0", "hydra.run.dir=out"]

@@ -13,6 +13,7 @@ from hydra.experimental.callback import Callback
 from cli.commands import PROGRAM, SMALL, cvr, error, metrics, results, run
 from defcvr.experiments.workers import _start
 from defcvr.reports.records import read_records
+from windows import needs_posix
 
 SWEEP = ["train", "method=ipsdef", *SMALL, "hydra.sweep.dir=sweep"]
 
@@ -86,7 +87,7 @@ def test_a_killed_sweep_does_only_what_is_missing_and_gives_the_same_table(capsy
     [
         ("basic", "hydra"),
         ("joblib", "hydra_plugins.hydra_joblib_launcher"),
-        ("fused_local", "hydra_plugins.hydra_submitit_launcher"),
+        pytest.param("fused_local", "hydra_plugins.hydra_submitit_launcher", marks=needs_posix),
     ],
 )
 def test_other_launchers_give_the_same_jobs(launcher, module):

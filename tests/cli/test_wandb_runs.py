@@ -24,6 +24,20 @@ def test_each_job_of_a_sweep_is_a_run_in_the_sweeps_group():
         assert summary["test/auc"] == pytest.approx(scores["test/auc"])
 
 
+@pytest.mark.parametrize("agent", [{}, {"WANDB_SWEEP_ID": "search"}])
+def test_a_given_id_names_a_single_run_and_none_of_a_sweep(agent, wandb, monkeypatch):  # noqa: F811
+    line = ["train", "method=mf", "trainer.max_epochs=1", *OFFLINE]
+    with monkeypatch.context() as patch:
+        for name, value in ({"WANDB_RUN_ID": "given"} | agent).items():
+            patch.setenv(name, value)
+        wandb.teardown()  # It reads the environment once.
+        run(*line, "hydra.run.dir=one")
+        run(*line, "-m", "lr=0.03,0.1", "hydra.launcher.workers=1", "hydra.sweep.dir=sweep")
+        wandb.teardown()
+    ids = [read_run(Path(folder))["run"][0].run_id for folder in ("one", "sweep/0", "sweep/1")]
+    assert (ids[0], len({*ids})) == ("given", 3)
+
+
 def test_a_study_logs_its_table_and_figures():
     run("compare", "study.methods=[mf]", "study.seeds=1", *OFFLINE, "hydra.run.dir=study")
     found = read_run(Path("study"))

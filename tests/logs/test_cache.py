@@ -86,7 +86,10 @@ def test_processes_share_one_entry_and_clear_up_after_a_kill(entries):
     killed = context.Process(target=cache.cached, args=(key, _fill_and_die))
     killed.start()
     killed.join()
-    assert [entry.name[:8] for entry in entries()] == [".partial"]
+    [left] = entries()
+    assert cache.CacheEntry.open(left) is None
+    cache.cached(("other",), _fill)
+    assert not left.exists()
 
     seen = context.SimpleQueue()
     racers = [
@@ -100,4 +103,4 @@ def test_processes_share_one_entry_and_clear_up_after_a_kill(entries):
         assert racer.exitcode == 0
     [filler] = {seen.get() for _ in racers}
     assert filler != killed.pid
-    assert [entry.name.isalnum() for entry in entries()] == [True]
+    assert [entry.name.isalnum() for entry in entries()] == [True, True]

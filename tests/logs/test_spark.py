@@ -24,6 +24,8 @@ def spark(tmp_path_factory):
     """Its executors cannot import torch."""
     if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
         pytest.skip("Spark needs Java.")
+    if sys.platform == "win32" and "HADOOP_HOME" not in os.environ:
+        pytest.skip("On Windows, Spark needs Hadoop's winutils.")
     folder = tmp_path_factory.mktemp("executors")
     (folder / "torch.py").write_text("raise ModuleNotFoundError(\"No module named 'torch'\")")
     path = os.pathsep.join([str(folder), os.environ.get("PYTHONPATH", "")])

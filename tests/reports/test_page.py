@@ -10,9 +10,9 @@ import pytest
 from defcvr.data.curve import DelayCurve
 from defcvr.data.table import Clock
 from defcvr.reports import plots
-from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
 from defcvr.reports.tables import ReportTable
+from defcvr.terminal import one_line
 
 
 def texts(figure):

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from defcvr.reports.escape import one_line
 from defcvr.reports.tables import Estimate, ReportTable
+from defcvr.terminal import one_line
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_terminal_text_has_no_control_characters(table, awkward):
 
 
 def test_html_keeps_text_as_text(table, awkward):
-    cells = first_cells(table.html().replace("\x1b", " "))
+    cells = first_cells(table.html().replace("\x1b", r"\x1b"))
     assert [one_line(cell.text) for cell in cells] == ["<b>", *map(one_line, awkward)]
 
 

@@ -25,9 +25,9 @@ from defcvr.data.table import Floats
 from defcvr.data.times import DAY, in_words
 from defcvr.errors import DefcvrError, counted
 from defcvr.experiments.inputs import inputs_of
-from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
 from defcvr.reports.tables import Estimate, ReportTable
+from defcvr.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -23,9 +23,9 @@ from defcvr.data.times import DAY, TimeAxis, in_words
 from defcvr.data.weights import effective_share
 from defcvr.errors import DefcvrError, counted
 from defcvr.experiments.inputs import inputs_of
-from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
 from defcvr.reports.tables import ReportTable
+from defcvr.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -17,6 +17,7 @@ from defcvr.data.table import Flags
 from defcvr.data.times import DAY, in_words
 from defcvr.data.weights import effective_share
 from defcvr.errors import counted
+from defcvr.terminal import one_line
 
 _FEW_CONVERSIONS = 30
 """With fewer, chance alone moves the rate by a fifth."""
@@ -52,7 +53,7 @@ class Finding:
     end: str | None = None
 
     def __str__(self) -> str:
-        return f"{self.problem} {self.remedy}"
+        return one_line(f"{self.problem} {self.remedy}")
 
 
 def findings(

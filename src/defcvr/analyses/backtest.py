@@ -21,9 +21,9 @@ from defcvr.experiments.inputs import inputs_of
 from defcvr.experiments.rolling import Cutoffs, whole
 from defcvr.metrics.jackknife import FEWEST_DAYS, day_blocks, day_count, ratio_margin
 from defcvr.metrics.scores import log_losses, reliability
-from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
 from defcvr.reports.tables import Estimate, ReportTable
+from defcvr.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -17,11 +17,11 @@ from defcvr.data.curve import DelayCurve
 from defcvr.data.encoder import Cycle
 from defcvr.data.table import Floats
 from defcvr.data.times import DAY, in_words
-from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
 from defcvr.reports.tables import ReportTable
 from defcvr.serving.predictor import Predictor
 from defcvr.serving.profile import WINDOWS, Profile, SegmentDelay, ages, segments
+from defcvr.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

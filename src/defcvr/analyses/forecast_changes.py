@@ -22,6 +22,7 @@ from defcvr.cohorts.pending import COVERAGE, TAILS
 from defcvr.data.pipeline.snapshot import Snapshot
 from defcvr.data.table import Flags, Floats, sums
 from defcvr.data.times import DAY, TimeAxis, from_days
+from defcvr.terminal import one_line
 
 _SURE = 0.75
 """The posterior chance from which an event is reported. Steady segments seldom pass a half."""
@@ -107,7 +108,8 @@ class Change:
         )
 
     def __str__(self) -> str:
-        who = ", ".join(f"{name}={value}" for name, value in self.segment.items()) or "All clicks"
+        segment = ", ".join(f"{name}={value}" for name, value in self.segment.items())
+        who = one_line(segment) or "All clicks"
         when = f"since {self.start}" if self.end is None else f"from {self.start} to {self.end}"
         when = f"on {self.start}" if self.end == self.start else when
         if self.is_on_calendar:

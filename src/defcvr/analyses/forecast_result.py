@@ -14,8 +14,8 @@ from defcvr.analyses.result import AnalysisResult
 from defcvr.cohorts.pending import COVERAGE, TAILS
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, suggest
-from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
+from defcvr.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

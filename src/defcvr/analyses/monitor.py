@@ -24,10 +24,10 @@ from defcvr.data.table import Floats, sums
 from defcvr.data.times import DAY, MINUTE, in_words
 from defcvr.errors import DefcvrError, counted
 from defcvr.experiments.inputs import inputs_of
-from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
 from defcvr.reports.tables import ReportTable
 from defcvr.serving.predictor import Predictor
+from defcvr.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

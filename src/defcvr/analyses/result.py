@@ -1,6 +1,7 @@
 """What the result of every analysis can do: give its verdict, and write its page and tables."""
 
 from abc import ABC, abstractmethod
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -8,6 +9,7 @@ from defcvr.reports.page import Page
 from defcvr.reports.tables import ReportTable
 from defcvr.system.files import write_json, write_text
 from defcvr.system.folders import replacing
+from defcvr.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,6 +33,11 @@ class AnalysisResult(ABC):
     command: ClassVar[str]
     files: ClassVar[dict[str, str]]
     inputs: tuple[Path, ...]
+
+    def __init_subclass__(cls) -> None:
+        """People print a verdict, and most quote the log's own values."""
+        own = cls.verdict
+        cls.verdict = wraps(own)(lambda self: one_line(own(self)))  # type: ignore[method-assign]
 
     @abstractmethod
     def verdict(self) -> str:

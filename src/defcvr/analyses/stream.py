@@ -22,11 +22,11 @@ from defcvr.experiments.jobs import PREDICTIONS_FILE
 from defcvr.experiments.stream_course import Course, StreamSettings, state_of, streamable
 from defcvr.experiments.stream_tuning import Rehearsal, checked_grid, left_open
 from defcvr.methods.streaming.learner import Learner
-from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
 from defcvr.reports.tables import ReportTable
 from defcvr.serving import storage
 from defcvr.serving.predictor import Predictor
+from defcvr.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -28,11 +28,11 @@ from defcvr.experiments.stream_tuning import TUNABLE, Choice, Rehearsal, checked
 from defcvr.methods.streaming.learner import Blueprint
 from defcvr.metrics.jackknife import day_blocks, ratio_margin
 from defcvr.metrics.scores import Scoring, log_losses
-from defcvr.reports.escape import one_line
 from defcvr.reports.page import Page
 from defcvr.reports.tables import Estimate, ReportTable
 from defcvr.system.files import write_texts
 from defcvr.system.progress import progress
+from defcvr.terminal import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -22,12 +22,12 @@ from defcvr.data.pipeline.notes import describe
 from defcvr.errors import DefcvrError
 from defcvr.experiments.inputs import inputs_of
 from defcvr.reports import tracking
-from defcvr.reports.escape import one_line
 from defcvr.reports.tables import ReportTable
 from defcvr.serving import storage
 from defcvr.serving.predictor import Predictor
 from defcvr.system.files import link_target, write_texts
 from defcvr.system.folders import OutputFolder
+from defcvr.terminal import say
 
 Result = TypeVar("Result", bound=AnalysisResult)
 _SHOWN = (
@@ -43,11 +43,6 @@ _SHOWN = (
 """How the names of the metrics that `train` prints begin."""
 
 
-def _say(*lines: str) -> None:
-    for line in lines:
-        print(one_line(line), flush=True)
-
-
 def train(config: CommandConfig) -> float:
     """Returns the validation log loss, for sweepers that optimise it."""
     hydra = config.hydra
@@ -59,12 +54,12 @@ def train(config: CommandConfig) -> float:
     from defcvr.experiments import running
 
     def announce(opened: Loader, *notes: str) -> None:
-        _say(*notes, *(f"Warning: {warning}" for warning in training_warnings(opened)))
+        say(*notes, *(f"Warning: {warning}" for warning in training_warnings(opened)))
 
     for record, notes in running.run_jobs([job], announce):
         if record.error:
             raise DefcvrError(record.error)
-        _say(*notes)
+        say(*notes)
         rows = [
             [k, v] for start in _SHOWN for k, v in record.metrics.items() if k.startswith(start)
         ]
@@ -72,7 +67,7 @@ def train(config: CommandConfig) -> float:
         table = ReportTable(
             [f"{record.method} on {source.name}", "value"], rows, note=source.credit
         )
-        print(f"\n{table.text()}\nWritten to {job.folder}")
+        say("", *table.text().splitlines(), f"Written to {job.folder}")
         return record.metrics.get("val/log_loss", float("nan"))
     return float("nan")
 
@@ -119,9 +114,9 @@ def compare(config: CommandConfig) -> None:
         study, config.source(), values["grid"], config.folder, shared, config.config_folders
     )
     result = run_study(plan, values["workers"], config.hydra_files())
-    print(f"{result.text}\nWritten to {result.page}")
+    say(*result.text.splitlines(), f"Written to {result.page}")
     if wandb and (address := tracking.log_study(wandb, result, plan.folder)):
-        print(address)
+        say(address)
 
 
 def report(config: CommandConfig) -> None:
@@ -129,7 +124,7 @@ def report(config: CommandConfig) -> None:
 
     elsewhere = any(o.startswith("hydra.run.dir=") for o in config.hydra.overrides.hydra)
     result = build_report(config.path("folder"), config.folder if elsewhere else None)
-    print(f"{result.text}\nWritten to {result.page}")
+    say(*result.text.splitlines(), f"Written to {result.page}")
 
 
 def _model_and_output(config: CommandConfig) -> tuple[Predictor, Path]:
@@ -157,7 +152,7 @@ def predict(config: CommandConfig) -> None:
         tally = write_scores(model, config.text("input"), output, question)
     else:
         raise DefcvrError(f"engine={engine} is not valid: write local or spark.")
-    _say(*tally.sentences(), f"Written to {place if is_url(place) else output}")
+    say(*tally.sentences(), f"Written to {place if is_url(place) else output}")
 
 
 def _answer(
@@ -181,7 +176,7 @@ def _write(
         with output.replacing() as staged:
             report = output.path / result.write(staged).name
             write_texts(staged, files)
-    print(f"{result.summary()}\n\nWritten to {report}")
+    say(*result.summary().splitlines(), "", f"Written to {report}")
     return result
 
 
@@ -279,7 +274,7 @@ def export(config: CommandConfig) -> None:
         from defcvr.serving.onnx_export import RULES, write_onnx
 
         inputs, outputs = map(", ".join, write_onnx(model, output, **asked))
-        _say(f"Inputs: {inputs}. Outputs: {outputs}.", RULES, f"Written to {output}")
+        say(f"Inputs: {inputs}. Outputs: {outputs}.", RULES, f"Written to {output}")
         return
     if misplaced := [name for name in asked if asked[name] is not None]:
         raise DefcvrError(f"{misplaced[0]}= is for a model's ONNX graph. Remove it, or set model=.")
@@ -292,7 +287,7 @@ def export(config: CommandConfig) -> None:
         weights = row_weights(log, values)
         for batch in log.rows_with(weights):
             write(batch)
-    _say(*describe(log.snapshot), describe_weights(weights["weight"]), f"Written to {output}")
+    say(*describe(log.snapshot), describe_weights(weights["weight"]), f"Written to {output}")
 
 
 def simulate(config: CommandConfig) -> None:
@@ -303,10 +298,10 @@ def simulate(config: CommandConfig) -> None:
     if output.exists():
         raise DefcvrError(f"{output} exists, and may be a real log. Remove it, or choose another.")
     source.write(output, values["format"], values["follow_up"])
-    _say(f"Wrote a synthetic log to {output}")
+    say(f"Wrote a synthetic log to {output}")
 
 
 def dashboard(config: CommandConfig) -> None:
     from defcvr.reports.dashboard import save_dashboard
 
-    print(save_dashboard(config.values["project"], config.values["entity"]))
+    say(save_dashboard(config.values["project"], config.values["entity"]))

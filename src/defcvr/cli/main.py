@@ -9,6 +9,7 @@ from typing import Any
 from defcvr import __version__
 from defcvr.cli import process
 from defcvr.errors import DefcvrError, suggest
+from defcvr.terminal import one_line, say
 
 COMMANDS = {
     "train": "Train a method and score it; with -m or grid=, run a sweep as few fused fits",
@@ -48,10 +49,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         process.prepare()
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     if not arguments or arguments[0] in ("-h", "--help", "help"):
-        print(_USAGE.format(commands="\n".join(f"  {n:<10} {t}" for n, t in COMMANDS.items())))
+        listing = "\n".join(f"  {name:<10} {text}" for name, text in COMMANDS.items())
+        say(*_USAGE.format(commands=listing).splitlines())
         return
     if arguments[0] == "--version":
-        print(__version__)
+        say(__version__)
         return
     from defcvr.cli.interruption import exit_on_signal
 
@@ -75,7 +77,7 @@ def _explained() -> Iterator[None]:
     except Exception as error:
         if os.environ.get("DEFCVR_DEBUG") or (message := _explain(error)) is None:
             raise
-        sys.exit(f"defcvr: error: {message}")
+        sys.exit(f"defcvr: error: {one_line(message)}")
 
 
 def _run(command: str, arguments: list[str], owns_process: bool) -> None:

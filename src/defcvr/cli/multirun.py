@@ -29,6 +29,7 @@ from defcvr.experiments.workers import run_fit, run_fits
 from defcvr.reports import tracking
 from defcvr.reports.records import read_records
 from defcvr.reports.summary import summarise_sweep
+from defcvr.terminal import say
 
 _MOST_JOBS = 100_000
 _NUMBER = "${hydra.job.num}"
@@ -56,7 +57,7 @@ class Multirun:
             for first in range(0, len(lines), size):
                 results += _raising(launcher.launch(lines[first : first + size], first))
         records = read_records(self.folder)
-        print(f"\n{summarise_sweep(records)}\nWritten to {self.folder}")
+        say("", *summarise_sweep(records).splitlines(), f"Written to {self.folder}")
         if failed := sum(record.error is not None for record in records):
             raise DefcvrError(
                 f"{failed} of {len(records)} jobs failed; the others' results are complete."
@@ -93,7 +94,7 @@ class Multirun:
         fits = missing_fits(jobs)
         done = len(jobs) - sum(map(len, fits))
         resumed = f"{done} already done, the rest in " if done else ""
-        print(f"{len(jobs)} jobs: {resumed}{len(fits)} fit(s).", flush=True)
+        say(f"{len(jobs)} jobs: {resumed}{len(fits)} fit(s).")
 
         # The config of each job that has a listener.
         configs = {job.folder: config for job, config in prepared if config.hydra.callbacks}
@@ -149,7 +150,7 @@ class Multirun:
         elif fits:
             outer = copy.deepcopy(self.config)
             with read_write(outer.hydra), open_dict(outer):
-                outer.hydra.launcher = OmegaConf.to_container(settings.via, resolve=True)
+                outer.hydra.launcher = _with_gpu(settings.via, fits)
             quiet = replace(self.context, callbacks=Callback())  # type: ignore[arg-type]
             launcher = Plugins.instance().instantiate_launcher(
                 quiet, partial(_run_numbered, fits), outer
@@ -157,6 +158,17 @@ class Multirun:
             hidden = [*line, f"hydra.sweep.subdir='.stacks/{_NUMBER}'"]
             _raising(launcher.launch([hidden] * len(fits), 0))
             yield from fits
+
+
+def _with_gpu(via: DictConfig, fits: list[list[Job]]) -> dict[str, Any]:
+    """Submitit's settings. They ask for a GPU if a fit needs one, unless they name some already."""
+    settings = cast(dict[str, Any], OmegaConf.to_container(via, resolve=True))
+    given = settings | settings.get("additional_parameters", {})
+    is_named = any(value and key.startswith(("gpus", "gres")) for key, value in given.items())
+    is_needed = any(fit[0].experiment.training.accelerator == "gpu" for fit in fits)
+    if is_needed and not is_named and "gpus_per_node" in settings:
+        settings["gpus_per_node"] = 1
+    return settings
 
 
 def _run_numbered(fits: list[list[Job]], config: DictConfig) -> None:

@@ -3,9 +3,14 @@
 import atexit
 import gc
 import io
+import logging
 import os
 import sys
+import traceback
+import warnings
 from typing import Any
+
+from defcvr.terminal import safe_lines
 
 
 class _UnusedImports:
@@ -20,11 +25,28 @@ class _UnusedImports:
             raise ModuleNotFoundError(name)
 
 
+class LogFormatter(logging.Formatter):
+    """For Hydra's log, in which launchers repeat each job's settings."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return safe_lines(super().format(record))
+
+
+def _escape_libraries_messages() -> None:
+    """Their errors and warnings may quote the user's values too."""
+    usual = warnings.formatwarning
+    warnings.formatwarning = lambda *about, **more: safe_lines(usual(*about, **more))
+    sys.excepthook = lambda *error: sys.stderr.write(
+        safe_lines("".join(traceback.format_exception(*error)))
+    )
+
+
 def prepare() -> None:
     # Imports make many objects and little garbage, and the collection at exit scans them all.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # DDP warns of a setting that we need.
+    _escape_libraries_messages()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

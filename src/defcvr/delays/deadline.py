@@ -10,6 +10,7 @@ from defcvr.data.encoder import Encoder, Numeric
 from defcvr.data.table import Flags, Floats, Index, Table
 from defcvr.errors import NotApplicableError
 from defcvr.system.progress import progress
+from defcvr.system.threads import lightgbm_threads
 
 _MOST_ROWS = 300_000
 """A weight model learns from a sample of at most this size."""
@@ -101,6 +102,7 @@ class WeightModels:
 
     def _estimate(self, replay: EarlierCutoff, learn: Flags, apply: Flags, which: int) -> Floats:
         """Learns whether a label was right at the pretended time, and predicts at the real one."""
+        threads = lightgbm_threads(torch.get_num_threads())
         import lightgbm
 
         table, maturity = replay.table, self.curve.clock.maturity
@@ -126,7 +128,7 @@ class WeightModels:
 
         settings = _PAPER_SETTINGS | {
             "learning_rate": self.learning_rate,
-            "num_threads": torch.get_num_threads(),
+            "num_threads": threads,
             "deterministic": True,
             "force_col_wise": True,
             "verbose": -1,
@@ -144,7 +146,6 @@ class WeightModels:
         with progress("Weighting rows", len(open_rows)) as advance:
             for start in range(0, len(open_rows), _CHUNK):
                 part = open_rows[start : start + _CHUNK]
-                threads = settings["num_threads"]
                 result[part] = model.predict(_inputs(table, part, 0.0), num_threads=threads)
                 advance(len(part))
         return result

@@ -8,10 +8,10 @@ from pathlib import Path
 from defcvr.errors import DefcvrError
 from defcvr.experiments.jobs import Job
 from defcvr.experiments.resuming import unfinished
-from defcvr.experiments.workers import cores
 from defcvr.reports.records import RECORDS_FILE
 from defcvr.system.files import write_text
 from defcvr.system.folders import OutputFolder
+from defcvr.system.threads import cores
 
 _CONFIG_FILE = "multirun.yaml"
 _MOST_TRIALS = 64

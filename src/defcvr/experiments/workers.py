@@ -10,16 +10,17 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, cast
 
-import psutil
-
 from defcvr.config.trainer import TrainerConfig
 from defcvr.errors import DefcvrError
 from defcvr.experiments.jobs import AnyJob, Job, TuningJob
 from defcvr.system.memory import available_memory
 from defcvr.system.progress import progress
+from defcvr.system.threads import cores
 
 _WORKER_BYTES = 2.5e9
 """The memory to allow for each worker: torch, and a data set of a few million rows."""
+_MOST_WORKERS = 61 if sys.platform == "win32" else sys.maxsize
+"""The limit of `ProcessPoolExecutor`."""
 _FORKING = sys.platform == "linux"
 
 
@@ -46,11 +47,6 @@ def run_fit(jobs: Sequence[Job] | Sequence[TuningJob]) -> str | None:
         return running.run_tuning_job(jobs[0])
     running.run_jobs(cast(Sequence[Job], jobs))
     return None
-
-
-def cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 def run_fits(
@@ -94,7 +90,7 @@ def _worker_count(trainers: Sequence[TrainerConfig], wanted: int | None) -> int:
         raise DefcvrError(f"workers={wanted} is not valid: give a whole number above 0.")
     on_gpu = any(trainer.accelerator == "gpu" for trainer in trainers)
     usual = 1 if on_gpu else min(cores(), int(available_memory() // _WORKER_BYTES))
-    return max(min(wanted or usual, len(trainers)), 1)
+    return max(min(wanted or usual, len(trainers), _MOST_WORKERS), 1)
 
 
 def _start(threads: int, environment: dict[str, Any]) -> None:

@@ -19,18 +19,19 @@ from pytorch_lightning.callbacks import (
     WeightAveraging,
 )
 from pytorch_lightning.loggers import Logger
-from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.profilers import PassThroughProfiler
 from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from defcvr.config.trainer import TrainerConfig
 from defcvr.errors import DefcvrError
+from defcvr.methods import cluster
 from defcvr.methods.base import Method
 from defcvr.methods.callbacks.resuming import AtomicCheckpointIO
 from defcvr.methods.datamodule import CVRDataModule
 from defcvr.stacking import floats_per_row
 from defcvr.system.isolation import LIGHTNING_LOGGERS, logging_and_warnings_restored
+from defcvr.system.threads import cores
 
 _FLOATS_PER_THREAD = 400_000
 """In a step. With less to do, a further thread costs more than it saves."""
@@ -57,7 +58,7 @@ def run_trainer(
         for generator in (torch.default_generator, *torch.cuda.default_generators[: len(gpus)]):
             generator.manual_seed(method.stack.trials[0].seed)  # For dropout.
         try:
-            with _CallersSignals() as signals:
+            with _CallersSignals() as signals, cluster.without_hpc_checkpoints():
                 trainer = _trainer(config, [signals, *callbacks], logger)
                 trainer.fit(method, datamodule=datamodule, ckpt_path=resume_from, weights_only=True)
         except (MisconfigurationException, RuntimeError) as error:
@@ -74,15 +75,13 @@ def _trainer(config: TrainerConfig, callbacks: list[Callback], logger: Logger | 
         )
     if re.search("spawn|fork|notebook", str(config.lightning.get("strategy"))):
         raise DefcvrError("For several processes use trainer=ddp, or a Trainer of your own.")
-    # A lone process must not take a surrounding cluster job's tasks for its peers.
-    environment = [] if config.distributed else [LightningEnvironment()]
     usual: dict[str, Any] = {
         "accelerator": config.accelerator,
         "devices": config.devices,
         "num_nodes": config.num_nodes,
         "max_epochs": config.max_epochs,
         "strategy": DDPStrategy(find_unused_parameters=True) if config.distributed else "auto",
-        "plugins": [AtomicCheckpointIO(), *environment],
+        "plugins": [AtomicCheckpointIO(), *cluster.environments(config)],
         "profiler": _NoProfiler(),
         "default_root_dir": logger and logger.save_dir,
         "enable_checkpointing": any(isinstance(each, ModelCheckpoint) for each in callbacks),
@@ -136,7 +135,7 @@ def arithmetic(floats_per_step: float) -> Iterator[None]:
     """
     threads, deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     was_flushing = np.finfo(np.float32).smallest_normal / np.float32(2) == 0  # Torch cannot say.
-    torch.set_num_threads(min(threads, max(int(floats_per_step // _FLOATS_PER_THREAD), 1)))
+    torch.set_num_threads(min(threads, cores(), max(int(floats_per_step // _FLOATS_PER_THREAD), 1)))
     torch.ones(2**16).neg_()  # Starts the threads, which would inherit the rounding and keep it.
     torch.set_flush_denormal(True)
     try:

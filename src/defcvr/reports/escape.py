@@ -3,7 +3,8 @@
 import re
 import unicodedata
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]")
+from defcvr.terminal import one_line
+
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 # An underscore between two letters or digits never starts emphasis.
 _MARKDOWN = re.compile(r"^[#+-](?=[ #-])|[\\`*\[\]|$~]|(?<![^\W_])_|_(?![^\W_])")
@@ -38,11 +39,6 @@ _LATEX_ACCENTS = dict(
         strict=True,
     )
 )
-
-
-def one_line(text: str) -> str:
-    """Line breaks, terminal escapes and other control characters become spaces."""
-    return _CONTROL.sub(" ", text)
 
 
 def markdown(text: str) -> str:

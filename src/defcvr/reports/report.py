@@ -15,6 +15,7 @@ from defcvr.reports.tables import ReportTable
 from defcvr.reports.trials import group_by
 from defcvr.system.files import write_text
 from defcvr.system.folders import replacing
+from defcvr.terminal import one_line
 
 REPORT_FILES = ("report.html", "results.csv", "tests.csv", "table.md", "table.tex")
 _FEW_ROWS = 30
@@ -73,7 +74,7 @@ def build_report(
     caveats = [*warnings, *_skipped(comparison)]
     remarks = [*caveats, study.credit] if study.credit else caveats
     markdown = [table.markdown() for table in tables] + [f"{escape.markdown(r)}\n" for r in remarks]
-    comments = "".join(f"% {escape.one_line(remark)}\n" for remark in remarks)
+    comments = "".join(f"% {one_line(remark)}\n" for remark in remarks)
     page, drawn = _page(comparison, warnings, tables, tests)
     with replacing(output, "report") as staged:
         write_text(staged / "results.csv", results.csv())
@@ -86,7 +87,7 @@ def build_report(
         page.write(staged / "report.html")
 
     printed = tables if sum(len(table.rows) for table in tables) <= _FEW_ROWS else tables[:1]
-    parts = [*(table.text() for table in printed), "\n".join(map(escape.one_line, caveats))]
+    parts = [*(table.text() for table in printed), "\n".join(map(one_line, caveats))]
     figures = [output / f"figures/{plot.name}.png" for plot in drawn]
     text = "\n\n".join(filter(None, parts))
     return Report(study, text, results, tables, figures, output / "report.html", warnings)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from defcvr.reports.escape import one_line
 from defcvr.reports.metric_names import shown_metrics
 from defcvr.reports.records import Record, Scalar
 from defcvr.reports.tables import Estimate, ReportTable, keys_of
@@ -20,6 +19,7 @@ from defcvr.reports.trials import (
     tuned_settings,
     varied,
 )
+from defcvr.terminal import one_line
 
 _TEST_COLUMNS = 2
 """With the settings, more would not fit a terminal."""

@@ -13,6 +13,7 @@ from typing import Any, Self
 from rich.cells import cell_len
 
 from defcvr.reports import escape
+from defcvr.terminal import one_line
 
 _LATEX = r"""\begin{table}[htbp]
 \centering
@@ -110,11 +111,11 @@ class ReportTable:
 
     def text(self) -> str:
         """Aligned columns for a terminal."""
-        grid = self._aligned(self._grid(escape.one_line, unmarked=" "))
+        grid = self._aligned(self._grid(one_line, unmarked=" "))
         rule = "-" * cell_len("  ".join(grid[0]))
         rows = self._ruled(["  ".join(row).rstrip() for row in grid], rule)
-        note = textwrap.wrap(escape.one_line(self.note), max(len(rule), 80))
-        return "\n".join(filter(None, [escape.one_line(self.caption), rows, *note]))
+        note = textwrap.wrap(one_line(self.note), max(len(rule), 80))
+        return "\n".join(filter(None, [one_line(self.caption), rows, *note]))
 
     def markdown(self) -> str:
         header, *body = self._aligned(self._grid(escape.markdown, bold="**%s**"))

@@ -76,6 +76,9 @@ def start_job(
         config: The job's whole configuration, in plain values that may be nested.
         group: The sweep's name.
     """
+    if group:  # WANDB_RUN_ID, which a W&B agent also sets, cannot name each of several runs.
+        with _short_errors():
+            _library(settings).setup().settings.run_id = None
     name = f"{record.method}-seed{record.seed}-{folder.name}"
     run = _start(settings, folder, name, "train", group, _flat(config) | _config_of(record))
     run.define_metric("epoch", hidden=True)

@@ -12,6 +12,9 @@ from defcvr.stacking.layers import (
     rows_at_once,
 )
 from defcvr.stacking.setup import Setup, seeded
+from defcvr.system.threads import avoid_openmp_clash
+
+avoid_openmp_clash()  # Every part that uses torch imports this package first.
 
 __all__ = [
     "Batch",

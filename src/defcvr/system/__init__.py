@@ -1,1 +1,1 @@
-"""What any command needs of the machine: safe writes, output folders, memory, signals, progress."""
+"""What any command needs of the machine: safe writes, output folders, limits, signals, progress."""

@@ -85,7 +85,7 @@ def _remove(path: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8", newline="")  # The same bytes on every system.
 
 
 def write_texts(folder: Path, texts: Mapping[str, str]) -> None:

@@ -45,13 +45,14 @@ class OutputFolder:
         # A report may be made of a sweep that is still running. It is short, so another waits.
         lock, timeout = ("report.lock", -1) if self.command == "report" else ("run.lock", 0)
         with ExitStack() as stack:
+            stack.callback(self._remove_empty_state)
             try:
                 stack.enter_context(FileLock(self._state / lock, timeout=timeout))
             except Timeout:
                 raise DefcvrError(
                     f"Another run is writing to {self.path}. Wait for it, or choose another folder."
                 ) from None
-            stack.callback(self._remove_unused_state, self._state / lock)
+            stack.callback(self._remove_unused_lock, self._state / lock)
             self.check()
             self._release = stack.pop_all()
         return self
@@ -59,12 +60,16 @@ class OutputFolder:
     def __exit__(self, *_: object) -> None:
         self._release.close()
 
-    def _remove_unused_state(self, lock: Path) -> None:
+    def _remove_unused_lock(self, lock: Path) -> None:
         """A command that wrote nothing leaves no trace."""
         with suppress(OSError):
             if os.listdir(self._state) == [lock.name]:
                 lock.unlink()
-                self._state.rmdir()
+
+    def _remove_empty_state(self) -> None:
+        """On Windows the lock's file cannot go while it is held, and its release removes it."""
+        with suppress(OSError):
+            self._state.rmdir()
 
     def check(self, *more: str) -> None:
         """Refuses if writing the command's files, and `more`, would destroy anything."""
@@ -91,6 +96,8 @@ class OutputFolder:
                     f"{path} would be replaced, but `{_as_typed(self.command)}` did not write it, "
                     "or it has changed since. Move it, or choose another folder."
                 )
+            if path.exists():
+                _require_closed(path)
 
     @contextmanager
     def replacing(self, last: str | None = None) -> Iterator[Path]:
@@ -121,6 +128,8 @@ class OutputFolder:
         manifest = self._manifests().get(self.command)
         known = {*new, *(manifest or signatures.file_names(self.command))}
         old = [n for n in known if self._is_own(n, manifest) and not self._is_input(self.path / n)]
+        for name in old:
+            _require_closed(self.path / name)
         with signals.deferred(), ExitStack() as renames:
             # All that needs room on the disk comes before anything is removed. The stack then
             # renames in reverse order, so a kill leaves files of one run only, and all listed.
@@ -161,6 +170,14 @@ def replacing(folder: str | Path, command: str, inputs: Iterable[Path] = ()) -> 
     """`OutputFolder.replacing`, for results that are already at hand."""
     with OutputFolder(folder, command, inputs=inputs) as output, output.replacing() as staged:
         yield staged
+
+
+def _require_closed(path: Path) -> None:
+    """Windows neither removes nor renames an open file. Elsewhere this rename does nothing."""
+    try:
+        path.rename(path)
+    except PermissionError:
+        raise DefcvrError(f"{path} is open in another program. Close it, and try again.") from None
 
 
 def _files_below(folder: Path) -> Iterator[str]:

@@ -1,21 +1,17 @@
 """Refusing work that cannot fit in memory, and giving back what is not needed."""
 
 import mmap
-from pathlib import Path
 from typing import Any
 
 import psutil
 
 from defcvr.errors import DefcvrError
-
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+from defcvr.system.cgroups import memory_room
 
 
 def available_memory() -> int:
-    """Bytes that this process can still take, within its container's limit if it has one."""
-    free = psutil.virtual_memory().available
-    limit = _CGROUP_LIMIT.read_text().strip() if _CGROUP_LIMIT.exists() else ""
-    return min(free, int(limit) - psutil.Process().memory_info().rss) if limit.isdigit() else free
+    """Bytes that this process can still take, within the limits of its container or job."""
+    return int(min(psutil.virtual_memory().available, memory_room()))
 
 
 def require_memory(needed: float, what: str, remedy: str) -> None:

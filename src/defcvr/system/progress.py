@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+from defcvr.terminal import one_line
+
 _console = Console(stderr=True)
 _bars = Progress(
     TextColumn("{task.description}", markup=False),
@@ -34,10 +36,12 @@ def progress(title: str, total: float | None = None) -> Iterator[Callable[..., N
     if not is_shown():
         yield lambda amount=1, title=None: None
         return
-    task = _bars.add_task(title, total=total)
+    task = _bars.add_task(one_line(title), total=total)
     _bars.start()
     try:
-        yield lambda amount=1, title=None: _bars.update(task, advance=amount, description=title)
+        yield lambda amount=1, title=None: _bars.update(
+            task, advance=amount, description=title and one_line(title)
+        )
     finally:
         _bars.remove_task(task)
         if not _bars.tasks:

@@ -51,7 +51,8 @@ def reading(label: str, *errors: type[Exception], remedy: str = "") -> Iterator[
 
 def fixed_part(pattern: PurePath) -> PurePath:
     """The steps before the first wildcard."""
-    return next(up for up in (pattern, *pattern.parents) if not re.search(r"[*?[]", str(up)))
+    ups = (pattern, *pattern.parents)  # The anchor of a long path on Windows is `\\?\C:\`.
+    return next(up for up in ups if not re.search(r"[*?[]", str(up).removeprefix(up.anchor)))
 
 
 class Store(ABC):

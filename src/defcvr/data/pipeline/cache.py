@@ -16,12 +16,13 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from defcvr.errors import DefcvrError
-from defcvr.system.files import SCRATCH, atomic, cache_folder
+from defcvr.system.files import SCRATCH, cache_folder
 from defcvr.system.memory import release_pages
 
 _FORMAT = 8
 """Raise this whenever the same files and settings come to be read or encoded differently."""
 _SIZES = "sizes.json"
+"""Each block's length. The file is empty until the entry is finished."""
 _DIGEST = re.compile("[0-9a-f]{32}")
 
 
@@ -33,7 +34,7 @@ class CacheEntry:
         self._blocks: dict[str, Any] = {}
 
     @contextmanager
-    def _writing(self, name: str) -> Iterator[pa.NativeFile]:
+    def _writing(self, name: str) -> Iterator[Any]:
         if self._folder is None:
             sink = pa.BufferOutputStream()
             yield sink
@@ -46,7 +47,7 @@ class CacheEntry:
         self._map(self._folder / name)
 
     def _map(self, path: Path) -> None:
-        # A mapping outlives its file, so another process may evict the entry at any time.
+        # A mapping outlives its file, so an eviction by another process does no harm.
         with path.open("rb") as file:
             self._blocks[path.name] = (
                 mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
@@ -114,10 +115,7 @@ def cached(key: tuple[Any, ...] | None, fill: Callable[[CacheEntry], None]) -> C
         with _lock(folder):
             if (entry := CacheEntry.open(folder)) is None:
                 _evict(root, folder)
-                with atomic(folder) as scratch:
-                    scratch.mkdir()
-                    fill(entry := CacheEntry(scratch))
-                    entry.put_json(_SIZES, entry._sizes())
+                entry = _filled(folder, fill)
                 _evict(root, folder)
             os.utime(folder)
     except OSError as error:
@@ -125,6 +123,24 @@ def cached(key: tuple[Any, ...] | None, fill: Callable[[CacheEntry], None]) -> C
             f"The cache in {root} cannot be written: {error.strerror or error}. Make room there, "
             "point DEFCVR_CACHE at another folder, or set dataset.cache=false to work in memory."
         ) from None
+    return entry
+
+
+def _filled(folder: Path, fill: Callable[[CacheEntry], None]) -> CacheEntry:
+    """Written in its final place, since Windows renames no folder that holds a mapped file."""
+    _remove(folder)
+    if folder.exists():  # A damaged or unfinished entry, which on Windows is still mapped.
+        return cached(None, fill)
+    folder.mkdir()
+    entry = CacheEntry(folder)
+    try:
+        (folder / _SIZES).touch()
+        fill(entry)
+        entry.put_json(_SIZES, entry._sizes())
+    except BaseException:
+        entry._blocks.clear()
+        _remove(folder)
+        raise
     return entry
 
 
@@ -146,13 +162,23 @@ def _is_entry(path: Path) -> bool:
     if not _DIGEST.fullmatch(path.name):
         return False
     try:
-        return {*os.listdir(path)} <= {_SIZES, *json.loads((path / _SIZES).read_bytes())}
+        return _is_unfinished(path) or {*os.listdir(path)} <= {
+            _SIZES,
+            *json.loads((path / _SIZES).read_bytes()),
+        }
     except (ValueError, TypeError):
         return False
 
 
+def _is_unfinished(entry: Path) -> bool:
+    return bool(SCRATCH.fullmatch(entry.name)) or not (entry / _SIZES).stat().st_size
+
+
 def _remove(folder: Path) -> None:
-    """Under a scratch name, by which the next eviction knows it if this one is cut short."""
+    """Under a scratch name, by which the next eviction knows it if this one is cut short.
+
+    Windows refuses that name while any process maps the entry, which then stays whole.
+    """
     with suppress(OSError):
         if not SCRATCH.fullmatch(folder.name):
             folder = folder.rename(folder.with_name(f".previous-{os.getpid()}-{folder.name}"))
@@ -171,9 +197,9 @@ def _evict(root: Path, held: Path) -> None:
         with suppress(OSError):  # Another process is removing it.
             if _is_entry(folder):
                 size = sum(file.stat().st_size for file in folder.iterdir())
-                entries.append((folder == held, folder.stat().st_mtime, size, folder))
-    for is_held, _, size, folder in sorted(entries, reverse=True):
-        unfinished = folder.name.startswith(".")
+                used = folder.stat().st_mtime
+                entries.append((folder == held, used, size, folder, _is_unfinished(folder)))
+    for is_held, _, size, folder, unfinished in sorted(entries, reverse=True):
         room -= 0 if unfinished else size
         if is_held or not (unfinished or room < 0):
             continue

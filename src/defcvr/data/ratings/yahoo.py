@@ -59,9 +59,9 @@ class YahooSource(RatingFiles):
                 ) from None
         raise DefcvrError(
             f"Yahoo! R3's {part} file was not found in {place}. Its licence does not let us supply "
-            f"it.\nPut your own {_STEM}train.txt and {_STEM}test.txt (or train.txt and test.txt, "
-            "or dataset.tgz) there, or set dataset.path.\nFor synthetic data of the same size, run:"
-            "\n  defcvr train dataset=synthetic dataset.users=15400 dataset.items=1000 "
+            f"it. Put your own {_STEM}train.txt and {_STEM}test.txt (or train.txt and test.txt, "
+            "or dataset.tgz) there, or set dataset.path. For synthetic data of the same size, run:"
+            " defcvr train dataset=synthetic dataset.users=15400 dataset.items=1000 "
             "dataset.rows=311704 dataset.test_users=5400 dataset.test_items=10 dataset.top_k=5"
         )
 

@@ -22,6 +22,7 @@ from defcvr.estimators.replay import replayed
 from defcvr.selection import IPS, SNIPS, Selection
 from defcvr.selection.base import training_rows
 from defcvr.serving.predictor import Predictor
+from defcvr.system.threads import lightgbm_threads
 
 _MOST_ROUNDS = 2000
 """Enough for the lowest learning rate of the grids."""
@@ -67,6 +68,7 @@ class BoostedTrees(Estimator):
         self.parameters = PARAMETERS | parameters | ({"num_leaves": leaves} if leaves else {})
 
     def fit(self, data: Dataset, trials: Sequence[Trial], context: FitContext) -> list[Fit]:
+        lightgbm_threads(1)  # Explains a LightGBM that cannot be imported.
         from lightgbm.basic import LightGBMError
 
         train, facts, notes = self._prepared(data)
@@ -174,9 +176,9 @@ def _check_parameters(parameters: Mapping[str, Any]) -> None:
     """LightGBM would ignore a mistyped name, and an alias of a name that we set."""
     if not parameters:
         return
+    quiet = {"verbosity": -1, "num_threads": lightgbm_threads(1)}
     import lightgbm
 
-    quiet = {"verbosity": -1}
     empty = lightgbm.Booster(quiet, lightgbm.Dataset(np.zeros((1, 1)), [0], params=quiet))
     known = re.findall(r"^\[(\w+): ", empty.model_to_string(), re.MULTILINE)
     for name, value in parameters.items():

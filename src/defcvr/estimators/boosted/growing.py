@@ -21,6 +21,7 @@ from defcvr.estimators.additive.backfitting import score_and_information
 from defcvr.metrics.scores import log_losses
 from defcvr.serving.trees import Features, Tree, Trees
 from defcvr.system.progress import progress
+from defcvr.system.threads import lightgbm_threads
 
 PARAMETERS: dict[str, Any] = {
     "learning_rate": 0.05,
@@ -122,13 +123,14 @@ def grow(
             `argmin`, and keep the trees up to that. None keeps all `rounds`.
         least: So many rounds are kept in any case.
     """
+    threads = lightgbm_threads(torch.get_num_threads())
     import lightgbm
 
     rows, features = Rows(table, arrived, weight), Features.of(encoder)
     intercept = rows.intercept()
     curve = [validation.loss(intercept)] if validation else []
     settings = _in_rows(PARAMETERS | dict(parameters), float(weight.mean()))
-    settings = {"num_threads": torch.get_num_threads()} | settings | FIXED
+    settings = {"num_threads": threads} | settings | FIXED
     train = _dataset(features, table, settings)
     if not any(train.feature_num_bin(at) > 1 for at in range(train.num_feature())):
         return Trees(features, intercept), curve
