@@ -259,7 +259,8 @@ def _by_day(snapshot: Snapshot, clicks: OpenClicks | None, weight: Floats) -> pa
     arrived, final = total, dict.fromkeys(("expected", "lower", "upper"), seen)
     if clicks:
         arrived = sums(day, weight * clicks.cohorts.clicks.curve.arrived(snapshot.elapsed))
-        final = clicks.totals(day, len(days))[0]
+        counts = clicks.counts(day, len(days))
+        final = {name: each[:-1] for name, each in (counts | clicks.bounds(counts, day)).items()}
     shares = {
         "arrived": arrived,
         "raw_cvr": seen,

@@ -9,14 +9,14 @@ import pyarrow as pa
 
 from defcvr.analyses.audit_checks import warnings
 from defcvr.analyses.forecast_arrivals import ByArrival, Layout
-from defcvr.analyses.forecast_axes import ByClick, Columns, Totals
+from defcvr.analyses.forecast_axes import ByClick, Totals
 from defcvr.analyses.forecast_changes import Change, Names, changes, most_pressing_first
 from defcvr.analyses.forecast_money import Money
 from defcvr.analyses.forecast_prices import price_changes
 from defcvr.analyses.forecast_result import Forecast
 from defcvr.analyses.forecast_rows import ForecastSettings, Rows, Segments
 from defcvr.analyses.forecast_view import YOUNG, View
-from defcvr.analyses.open_clicks import OpenClicks, featureless_table, logged_clicks
+from defcvr.analyses.open_clicks import Columns, OpenClicks, featureless_table, logged_clicks
 from defcvr.analyses.stored import cutoff_of, open_as_trained
 from defcvr.cohorts.clicks import log_odds
 from defcvr.cohorts.model import CohortModel

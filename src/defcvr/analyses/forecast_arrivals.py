@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.special import expit
 
-from defcvr.analyses.forecast_axes import Columns, Totals, with_total
+from defcvr.analyses.forecast_axes import Totals
 from defcvr.analyses.forecast_money import Money
 from defcvr.analyses.forecast_rows import Calendar, ForecastSettings, Rows, Segments
-from defcvr.analyses.open_clicks import OpenClicks
+from defcvr.analyses.open_clicks import Columns, OpenClicks, with_total
 from defcvr.cohorts.clicks import log_odds
 from defcvr.cohorts.pending import DRAWS
 from defcvr.cohorts.schedule import Days, Delays

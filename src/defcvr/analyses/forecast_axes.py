@@ -8,14 +8,12 @@ import numpy as np
 
 from defcvr.analyses.forecast_money import Money
 from defcvr.analyses.forecast_rows import Rows
-from defcvr.analyses.open_clicks import OpenClicks
-from defcvr.cohorts.pending import TAILS, count_bounds
+from defcvr.analyses.open_clicks import Columns, OpenClicks, with_total
+from defcvr.cohorts.pending import CountBounds, count_bounds, tails
 from defcvr.data.table import Floats, Index, sums
 
 _MOST_KEPT = 10**7
 """Draws of all rows together that a result keeps of one quantity."""
-
-Columns = dict[str, np.ndarray]
 
 
 class Totals(ABC):
@@ -65,11 +63,7 @@ class Totals(ABC):
         return columns
 
     def _bounds(self, name: str, draws: Floats) -> Floats:
-        return count_bounds(draws) if name in self.seen else np.quantile(draws, TAILS, -1)
-
-
-def with_total(column: np.ndarray) -> np.ndarray:
-    return np.append(column, column.sum())
+        return count_bounds(draws) if name in self.seen else tails(draws)
 
 
 def _ratio(name: str, three: list[np.ndarray], over: list[np.ndarray]) -> Columns:
@@ -89,8 +83,7 @@ class ByClick(Totals):
         self, clicks: OpenClicks, rows: Rows, row: Index, money: Money | None, cost: Floats | None
     ) -> None:
         self.clicks, self.rows, self._row, self._money = clicks, rows, row, money
-        columns, total = clicks.totals(row, len(rows))
-        self._counts = {name: np.append(column, total[name]) for name, column in columns.items()}
+        self._counts, self._drawn = clicks.counts(row, len(rows)), CountBounds()
         self.means = {"expected": self._counts["expected"]}
         self.seen = {"expected": self._counts["observed"]}
         weight = 1 if clicks.snapshot.weight is None else clicks.snapshot.weight
@@ -117,6 +110,7 @@ class ByClick(Totals):
         }
         for counts in self.clicks.draws(self._row, len(self.rows)):
             part, drawn = slice(start, start := start + len(counts)), {"expected": counts}
+            self._drawn.add(counts)
             if money:
                 segment, each = self.rows.segment[part], self._each[part] * self.clicks.unit
                 drawn["value"] = money.orders(counts, each, segment)
@@ -127,10 +121,10 @@ class ByClick(Totals):
             yield drawn
 
     def columns(self) -> Columns:
-        columns = dict(self._counts)
+        value = {name: each for name, each in self.intervals().items() if name.startswith("value")}
+        columns = self._counts | self.clicks.bounds(self._counts, self._row, self._drawn)
         counts = [columns[name] for name in ("expected", "lower", "upper")]
         columns |= _ratio("cvr", counts, [columns["clicks"]] * 3)
-        value = {name: each for name, each in self.intervals().items() if name.startswith("value")}
         columns |= value
         if self._cost is not None:
             paid = [np.where(self._cost > 0, self._cost, np.nan)] * 3

@@ -8,6 +8,7 @@ are searched for a step too.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 from typing import Any
 
@@ -151,15 +152,15 @@ def changes(
     clicks = model.common.triangle.clicks
     reader = _Reader(model.common.triangle, snapshot, model.common.posterior.dispersion, unit)
     found = [*reader.changes(model.common.posterior, 0, np.ones(len(clicks.rate), bool), {})]
-    named = []
+    named, values = [], {at: clicks.codes[:, at].copy() for at in model.segments}
     for at, fit in model.segments.items():
         for number, code in enumerate(fit.values):
             if at in names and (segment := names[at](int(code))):
-                found += reader.changes(fit.posterior, number, clicks.codes[:, at] == code, segment)
+                found += reader.changes(fit.posterior, number, values[at] == code, segment)
                 named.append((at, code, segment))
     least = _CLEAR + 2 * np.log(max(len(named), 1))
     for at, code, segment in named:
-        rows = clicks.codes[:, at] == code
+        rows = values[at] == code
         if step := reader.step(rows, segment, least):
             found = reader.with_step(found, step, rows)
     return found
@@ -239,16 +240,22 @@ class _Reader:
                 found = [each for each in found if each is not change]
         return [*found, step]
 
+    @cached_property
+    def _counted(self) -> Flags:
+        return (self.triangle.row > 0) & ~self.triangle.clicks.earlier
+
+    @cached_property
+    def _amounts(self) -> tuple[Floats, ...]:
+        """Each row's conversions, its clicks, and what is due from it in the end and by now."""
+        clicks = self.triangle.clicks
+        shown = clicks.due * clicks.arrived(clicks.elapsed, clicks.speed)
+        return clicks.weight * clicks.converted, clicks.weight, clicks.due, shown
+
     def _totals(self, rows: Flags, periods: int) -> Floats:
         """`(3, periods + 1)` or longer: running totals of conversions, exposure and clicks."""
-        clicks = self.triangle.clicks
-        rows = rows & (self.triangle.row > 0) & ~clicks.earlier
-        cohort, weight, due = self.triangle.row[rows] - 1, clicks.weight[rows], clicks.due[rows]
-        arrived = clicks.arrived(clicks.elapsed[rows], clicks.speed[rows])
-        seen, made, due, shown = (
-            sums(cohort, each, periods)
-            for each in (weight * clicks.converted[rows], weight, due, due * arrived)
-        )
+        index = np.flatnonzero(rows & self._counted)
+        cohort = self.triangle.row[index] - 1
+        seen, made, due, shown = (sums(cohort, each[index], periods) for each in self._amounts)
         # A cohort's clicks count as far as their conversions have had time to show.
         return np.pad(np.cumsum([seen, made * shown / (due + 1e-300), made], 1), ((0, 0), (1, 0)))
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from defcvr.analyses.forecast_axes import Columns
 from defcvr.analyses.forecast_changes import Change
 from defcvr.analyses.forecast_view import View
+from defcvr.analyses.open_clicks import Columns
 from defcvr.analyses.result import AnalysisResult
 from defcvr.cohorts.pending import COVERAGE, TAILS
 from defcvr.data.table import Floats

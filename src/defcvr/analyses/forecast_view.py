@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from defcvr.analyses.forecast_axes import Columns
 from defcvr.analyses.forecast_rows import ForecastSettings, Rows
+from defcvr.analyses.open_clicks import Columns
 from defcvr.cohorts.pending import COVERAGE
 from defcvr.data.table import Index, sums
 from defcvr.reports.tables import Estimate, ReportTable

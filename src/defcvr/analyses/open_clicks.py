@@ -1,19 +1,20 @@
 """A snapshot under the cohort model: what its open clicks will still bring, group by group."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
 from defcvr.cohorts.clicks import Clicks, RowModel
 from defcvr.cohorts.model import CohortModel
-from defcvr.cohorts.pending import TAILS, Pending
+from defcvr.cohorts.pending import TAILS, CountBounds, Pending
 from defcvr.data.logs.counts import CountsSnapshot
 from defcvr.data.pipeline.snapshot import Snapshot
 from defcvr.data.table import Clock, Floats, Index, Table, sums
 from defcvr.data.weights import worth
+
+Columns = dict[str, np.ndarray]
 
 
 def logged_clicks(
@@ -86,8 +87,8 @@ class OpenClicks:
             return np.zeros(groups)
         return np.sqrt(sums(group, self.snapshot.revisions[role], groups))
 
-    def totals(self, group: Index, groups: int) -> tuple[dict[str, np.ndarray], dict[str, float]]:
-        """Clicks and conversions, with the bounds of the final ones: by group, and of all."""
+    def counts(self, group: Index, groups: int) -> Columns:
+        """Clicks, and conversions so far and in the end: of each group, and last of all."""
         weight, converted = self.snapshot.weight, self.snapshot.converted
         observed = np.bincount(
             group[converted], None if weight is None else weight[converted], groups
@@ -97,19 +98,22 @@ class OpenClicks:
             "observed": observed,
             "expected": observed + np.bincount(group, self.to_come(), groups),
         }
-        total = {name: column.sum().item() for name, column in columns.items()}
-        bounds, whole = self.pending.intervals(group[self.rows], groups, self.field is not None)
-        for at, name in enumerate(("lower", "upper")):
-            columns[name] = observed + self.unit * bounds[at]
-            total[name] = float(total["observed"] + self.unit * whole[at])
-        if (spread := self.revisions("conversions", group, groups)).any():
-            columns |= _widened(columns, spread)
-            total |= {n: float(x) for n, x in _widened(total, np.linalg.norm(spread)).items()}
-        return columns, total
+        return {name: with_total(column) for name, column in columns.items()}
+
+    def bounds(self, counts: Columns, group: Index, drawn: CountBounds | None = None) -> Columns:
+        """The `lower` and the `upper` end of what `counts` expects; `drawn` from `draws`."""
+        groups = len(counts["expected"]) - 1
+        drawn = drawn or CountBounds(self.draws(group, groups))
+        both = np.column_stack(self.pending.intervals(group[self.rows], groups, drawn))
+        lower, upper = counts["observed"] + self.unit * both
+        if not (spread := self.revisions("conversions", group, groups)).any():
+            return {"lower": lower, "upper": upper}
+        # Revisions add a normal error.
+        error = NormalDist().inv_cdf(TAILS[1]) * np.append(spread, np.linalg.norm(spread))
+        mean = counts["expected"]
+        below, above = np.hypot([lower - mean, upper - mean], error)
+        return {"lower": np.maximum(mean - below, 0), "upper": mean + above}
 
 
-def _widened(counts: Mapping[str, Any], spread: Any) -> dict[str, Any]:
-    """The bounds with a further, normal error of this standard deviation."""
-    mean, error = counts["expected"], NormalDist().inv_cdf(TAILS[1]) * spread
-    below, above = (np.hypot(counts[end] - mean, error) for end in ("lower", "upper"))
-    return {"lower": np.maximum(mean - below, 0), "upper": mean + above}
+def with_total(column: np.ndarray) -> np.ndarray:
+    return np.append(column, column.sum())

@@ -1,8 +1,9 @@
 """The conversions that clicks already made will still bring, as joint draws."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+from scipy import sparse
 
 from defcvr.cohorts.clicks import Clicks, still_converts
 from defcvr.cohorts.model import CohortModel
@@ -11,8 +12,9 @@ from defcvr.data.table import Floats, Index, sums
 COVERAGE = 0.9
 TAILS = (1 - COVERAGE) / 2, (1 + COVERAGE) / 2
 DRAWS = 1000
-_CHUNK = 2**20
-"""Draws, of all groups together, that are made at a time."""
+_GROUPS_AT_ONCE = 1000
+_NOTHING = 1e-300
+"""Stands in for a sum of 0 in divisions."""
 
 
 class Pending:
@@ -72,44 +74,66 @@ class Pending:
         """
         random, due = np.random.default_rng(1), self._weight * self.chance
         total, square, own = (sums(group, due * x, groups) for x in (1, self.chance, self._own))
-        total = np.maximum(total, 1e-300)
+        total = np.maximum(total, _NOTHING)
         # A sum of unequal chances varies about as much as this many equal ones.
         trials = np.ceil(total / np.clip(square / total, 1e-6, 1))
         noise = (self._dispersion - 1) / np.maximum(total, 1e-3)
         if apart:
             noise += own / total
-        order = np.argsort(group, kind="stable")
-        ordered = group[order]
-        size = max(_CHUNK // max(DRAWS, len(self._factors)), 1)
-        for start in range(0, groups, size):
-            part = slice(start, start + size)
-            rows = order[slice(*np.searchsorted(ordered, [start, start + size]))]
-            place = (group[rows] - start) * len(self._factors) + self._cell[rows]
-            mass = sums(place, due[rows], len(total[part]) * len(self._factors))
-            means = mass.reshape(-1, len(self._factors)) @ self._factors
-            shape = 1 / np.maximum(noise[part, None], 1e-9)
-            means *= random.gamma(shape, 1 / shape, means.shape)
-            yield binomial(random, trials[part, None], means)
+        mass = sparse.csr_array((due, (group, self._cell)), (groups, len(self._factors)))
+        for start in range(0, groups, _GROUPS_AT_ONCE):
+            draws = np.zeros((min(_GROUPS_AT_ONCE, groups - start), DRAWS))
+            # Most groups of a long log have no open click, and nothing to draw.
+            rows = start + np.flatnonzero(total[start : start + len(draws)] > _NOTHING)
+            shape = 1 / np.maximum(noise[rows, None], 1e-9)
+            means = mass[rows] @ self._factors * random.gamma(shape, 1 / shape, (len(rows), DRAWS))
+            draws[rows - start] = binomial(random, trials[rows, None], means)
+            yield draws
 
-    def intervals(self, group: Index, groups: int, apart: bool = False) -> tuple[Floats, Floats]:
-        """The lower and upper bounds `(2, groups)` of each group's sum, and those `(2,)` of all."""
-        bounds, total = [], np.zeros(DRAWS)
-        for draws in self.draws(group, groups, apart):
-            bounds.append(count_bounds(draws))
-            total += draws.sum(0)
-        both = np.column_stack([*bounds, count_bounds(total)])
+    def intervals(
+        self, group: Index, groups: int, drawn: "CountBounds | None" = None
+    ) -> tuple[Floats, Floats]:
+        """The lower and upper bounds `(2, groups)` of each group's sum, and those `(2,)` of all.
+
+        Args:
+            drawn: Of all the `draws`, if the caller has made them.
+        """
+        both = (drawn or CountBounds(self.draws(group, groups))).found()
         by_group = (sums(group, self._weight * x, groups) for x in (self.chance, self.chance > 0))
         mean, most = (np.append(each, each.sum()) for each in by_group)
         both = np.stack([np.clip(both[0], 0, mean), np.clip(both[1], mean, most)])
         return both[:, :-1], both[:, -1]
 
 
+class CountBounds:
+    """Gathers the `count_bounds` of groups' draws, which are too many to keep."""
+
+    def __init__(self, parts: Iterable[Floats] = ()) -> None:
+        self._bounds: list[Floats] = []
+        self._total = np.zeros(DRAWS)
+        for draws in parts:
+            self.add(draws)
+
+    def add(self, draws: Floats) -> None:
+        self._bounds.append(count_bounds(draws))
+        self._total += draws.sum(0)
+
+    def found(self) -> Floats:
+        """`(2, groups + 1)`: of each group, and last of their sum."""
+        return np.column_stack([*self._bounds, count_bounds(self._total)])
+
+
 def count_bounds(draws: Floats) -> Floats:
     """The lower and the upper bound `(2, ...)` of whole counts `(..., DRAWS)`."""
     # Spread over a unit, whole counts give intervals that hold no more often than they say.
     jitter = np.random.default_rng(2).uniform(-0.5, 0.5, DRAWS)
-    lower, upper = np.quantile(draws + jitter, TAILS, -1)
+    lower, upper = tails(draws + jitter)
     return np.stack([np.ceil(lower), np.floor(upper)])
+
+
+def tails(draws: Floats) -> Floats:
+    """The quantiles `(2, ...)` at `TAILS`. To sort first is several times faster than to select."""
+    return np.quantile(np.sort(draws), TAILS, -1, overwrite_input=True)
 
 
 def binomial(random: np.random.Generator, trials: Floats, mean: Floats) -> Floats:
