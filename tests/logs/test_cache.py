@@ -3,8 +3,10 @@ import multiprocessing
 import os
 import signal
 
+import numpy as np
 import pytest
 
+from defcvr.data import table
 from defcvr.data.pipeline import cache, events
 from defcvr.errors import DefcvrError
 from logs.log_samples import CLEAN, assert_same, written
@@ -104,3 +106,17 @@ def test_processes_share_one_entry_and_clear_up_after_a_kill(entries):
     [filler] = {seen.get() for _ in racers}
     assert filler != killed.pid
     assert [entry.name.isalnum() for entry in entries()] == [True, True]
+
+
+def test_a_large_mapped_store_reads_like_one_in_memory(entries, monkeypatch):
+    codes, random = np.arange(3000, dtype=np.int32).reshape(-1, 3), np.random.default_rng(0)
+    mapped = cache.cached(("codes",), lambda entry: entry.put_array("codes", [codes]))
+    store = mapped.array("codes", np.int32).reshape(codes.shape)
+    monkeypatch.setattr(table, "_MAPPED_BYTES", 600)
+    whole, rows = table.Table.final(store, codes[:, 0] % 2 == 0), random.permutation(1000)[:700]
+    np.testing.assert_array_equal(whole.codes(slice(10, 900)), codes[10:900])
+    np.testing.assert_array_equal(whole.take(rows).field(1), codes[rows, 1])
+    groups = np.array_split(rows, 33)
+    for group, part in zip(groups, whole.gathered(groups), strict=True):
+        np.testing.assert_array_equal(part.codes(), codes[group])
+        np.testing.assert_array_equal(part.converted, whole.converted[group])

@@ -67,14 +67,14 @@ def as_time(
                     column = stamps
                     break
     if pa.types.is_string(column.type):
-        # A column of whole numbers with gaps, such as 20240313, is often saved as floats.
-        column = filled(pc.replace_substring_regex(column, r"^(-?\d+)[.,]0+$", r"\1"), missing)
-        days = _serial_days(column, date_format)
-        spelled = pc.if_else(np.isnan(days), column, None)
-        micros, zoned = _spelled_time(spelled, date_format, orders)
-        # A fraction of a day is written with too few digits for less than a second.
-        seconds = np.rint((days - SERIAL_EPOCH) * (DAY / SECOND))
-        micros = np.where(np.isnan(days), micros, from_numbers(seconds, "s"))
+        # Text is slow to read, and many cells are alike: empty, or of the same minute or day.
+        coded = column.dictionary_encode(null_encoding="encode")
+        which = np.asarray(coded.indices)
+        try:
+            micros, zoned = _text_time(coded.dictionary, date_format, orders, missing)
+        except CellError as error:
+            raise CellError(int((which == error.index).argmax()), error.reason) from None
+        micros, zoned = micros[which], zoned[which]
     else:
         zone = getattr(column.type, "tz", None)
         stamps = column.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
@@ -85,6 +85,19 @@ def as_time(
         day = np.datetime64(int(micros[far.argmax()]), "us").astype("datetime64[D]")
         require(~far, f"is too far in the future. If it means never, set dataset.missing=[{day}].")
     return micros, zoned
+
+
+def _text_time(
+    column: pa.Array, date_format: str | None, orders: Orders, missing: Sequence[str]
+) -> tuple[Micros, np.ndarray]:
+    """`as_time`, for text that is not all in ISO's form."""
+    # A column of whole numbers with gaps, such as 20240313, is often saved as floats.
+    column = filled(pc.replace_substring_regex(column, r"^(-?\d+)[.,]0+$", r"\1"), missing)
+    days = _serial_days(column, date_format)
+    micros, zoned = _spelled_time(pc.if_else(np.isnan(days), column, None), date_format, orders)
+    # A fraction of a day is written with too few digits for less than a second.
+    seconds = np.rint((days - SERIAL_EPOCH) * (DAY / SECOND))
+    return np.where(np.isnan(days), micros, from_numbers(seconds, "s")), zoned
 
 
 def counted_time(numbers: np.ndarray, time_unit: str, missing: Sequence[str], name: str) -> Micros:
@@ -232,7 +245,7 @@ def fitting_orders(columns: Iterable[pa.Array]) -> list[str]:
     """The orders of day, month and year that can read every all-number date in these cells."""
     orders = list(_ORDERS)
     for column in columns:
-        dates = pc.extract_regex(column.drop_null(), _STAMP).field("date").unique()
+        dates = pc.extract_regex(column.drop_null().unique(), _STAMP).field("date").unique()
         numbers = pc.match_substring_regex(dates, r"^\d\d?\D+\d\d?\D+\d{2,4}$")
         for text in dates.filter(numbers).to_pylist():
             if fit := [order for order in _ORDERS if _in_order(text, order)]:
