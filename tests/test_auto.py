@@ -12,8 +12,9 @@ from defcvr.data.encoder import FIRST
 from defcvr.data.logs import LogSource, SyntheticLogSource
 from defcvr.data.ratings import Injection, SyntheticSource
 from defcvr.estimators import fit
-from defcvr.estimators.additive.backfitting import find_prior
+from defcvr.estimators.additive.pilot import Pilot
 from defcvr.estimators.auto.correction import choose_correction
+from defcvr.estimators.likelihood import Rows
 from defcvr.metrics.scores import log_losses, truth_scores
 from defcvr.serving import storage
 from defcvr.serving.trees import Trees
@@ -33,7 +34,7 @@ def says(result, start):
 
 
 def pilot(data):
-    return find_prior(data.train, data.encoder, lambda t: data.curve.arrived(t.elapsed), True)
+    return Pilot(Rows.held_out(data.train, data), data.encoder, is_log=True).with_pairs().prior()
 
 
 def loss(data, result):

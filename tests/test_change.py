@@ -45,7 +45,7 @@ def test_a_campaign_that_halved_is_bid_less_everywhere(tmp_path):
 
 def test_a_sale_is_named_and_not_bid_on():
     model = fitted(World().sale())
-    assert_near(bids(model), 0.12)
+    assert_near(bids(model), 0.15)
     assert any(note.startswith("A surge") for note in model.notes_)
 
 

@@ -17,7 +17,8 @@ from defcvr.data.encoder import FIRST, MISSING, RARE, UNSEEN, Categorical, Encod
 from defcvr.data.logs import SyntheticLogSource
 from defcvr.data.table import Table
 from defcvr.errors import NotApplicableError
-from defcvr.estimators.boosted import Rows, grow
+from defcvr.estimators.boosted.growing import grow
+from defcvr.estimators.likelihood import Rows
 from defcvr.serving import storage
 from defcvr.serving.members import Additive
 from defcvr.serving.onnx_export import write_onnx

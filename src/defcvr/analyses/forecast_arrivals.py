@@ -198,8 +198,8 @@ class ByArrival(Totals):
             return variance, 0.0
         fit = clicks.cohorts.segments[clicks.field]
         seen = self.seen["expected"][:-1].reshape(segments.count, -1).sum(1) / clicks.unit
-        moves = fit.posterior.variance("season") + fit.own_variance(seen)
-        return variance + moves, fit.posterior.variance("day") + fit.posterior.misfit
+        moves = fit.posterior.variances["season"] + fit.own_variance(seen)
+        return variance + moves, fit.posterior.variances["day"] + fit.posterior.misfit
 
     def draws(self) -> Iterator[Columns]:
         layout, clicks, random = self._layout, self.clicks, np.random.default_rng(6)

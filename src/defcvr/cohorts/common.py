@@ -15,7 +15,7 @@ import numpy as np
 from defcvr.cohorts import priors, replay
 from defcvr.cohorts.bins import Bins
 from defcvr.cohorts.counts import Counts, Triangle
-from defcvr.cohorts.inference import SPEED, Posterior
+from defcvr.cohorts.inference import SPEED, Posterior, Variances
 from defcvr.cohorts.priors import Effect
 from defcvr.data.table import Floats, Index, sums
 
@@ -60,6 +60,9 @@ def earlier_effect(triangle: Triangle, click: Bins) -> Effect:
 class CommonFit:
     """The fit to all clicks together.
 
+    Args:
+        start: As in `Posterior`.
+
     Attributes:
         bins: Of the click clock.
     """
@@ -67,7 +70,7 @@ class CommonFit:
     _STEADY: tuple[str, ...] = "earlier", "weekday"
     """The effects that a replay of the past takes as known."""
 
-    def __init__(self, triangle: Triangle) -> None:
+    def __init__(self, triangle: Triangle, start: Variances | None = None) -> None:
         self.triangle = triangle
         self.bins = click = triangle.click_bins(_DETAIL)
         self._calendar = calendar = triangle.calendar_bins(_DETAIL)
@@ -111,7 +114,9 @@ class CommonFit:
             priors.episodes("shock", "calendar", calendar, 1 / 50, 1.2, LONGEST_SHOCK),
             priors.outages("shock", "calendar", calendar, 1 / 50, LONGEST_SHOCK),
         ]
-        self.posterior = Posterior(counts, self._adapted(effects, speed, delay), events)
+        self.posterior = Posterior(
+            counts, self._adapted(effects, speed, delay), events, start=start
+        )
 
     def _within_bins(self, click: Index) -> Floats | float:
         """Each cohort's factor against the others in its `click` bin."""
@@ -248,7 +253,7 @@ class CommonFit:
         expected *= ((sums(delay, counts.observed[0]) + 1e-9) / (sums(delay, expected) + 1e-9))[
             delay
         ]
-        expected = triangle.expected.sum(0) * (expected / counts.expected[0])[counts.cell]
+        expected = triangle.expected * (expected / counts.expected[0])[counts.cell]
         return triangle.observed()[1:], (expected * self._within)[1:]
 
     def past_error(self) -> float:
@@ -297,7 +302,7 @@ class CommonFit:
     def _outstanding(self) -> float:
         """The conversions in shocks that would otherwise be still to come; negative for lulls."""
         fit, counts, triangle = self.posterior, self.counts, self.triangle
-        expected, when = triangle.expected.sum(0), triangle.cohort - triangle.delay
+        expected, when = triangle.expected, triangle.cohort - triangle.delay
         usual = self._mean("shock", "burst", "noise", "wave", "day") / counts.expected[0]
         excess = triangle.observed() - expected * usual[counts.cell]
         excess = sums(when[when >= 0], excess[when >= 0])[: when.shape[1]]

@@ -6,6 +6,7 @@ periods later falls in the calendar period `t - d`.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,9 +37,7 @@ class Triangle:
         row: Each click's row.
         column: The delay, in periods, of each click that has converted.
         cohort, delay: Of each entry.
-        expected: `(speeds, rows, delays)`, seen or still to come.
-        moments: Likewise, twice: that times the mean, and the mean square, of the share that is
-            due by the delays in the entry.
+        expected: `(rows, delays)`, seen or still to come.
     """
 
     def __init__(self, clicks: Clicks) -> None:
@@ -67,12 +66,19 @@ class Triangle:
         part = np.ceil(phase * _PHASES).astype(np.intp) - 1
         phases = sums(part, phase, _PHASES) / np.maximum(sums(part, None, _PHASES), 1)
         times = (phases[:, None] + np.arange(-1, delays)) * self.period
-        shares = clicks.arrived(times, SPEEDS[:, None, None])
-        due = clicks.by_speed(self.row * _PHASES + part, rows * _PHASES)
-        due = np.ascontiguousarray(due.T).reshape(len(SPEEDS), rows, _PHASES)
-        self.expected, *self.moments = (
-            due @ np.maximum(np.diff(shares**power / power), 0) for power in (1, 2, 3)
-        )
+        due = clicks.by_speed(self.row * _PHASES + part, rows * _PHASES).reshape(rows, _PHASES, -1)
+        # Clicks of one phase and one speed share their delays. Most such kinds do not occur.
+        begun, self._speed = np.nonzero(due.any(0))
+        shares = clicks.arrived(times[begun], SPEEDS[self._speed, None])
+        self._due = due[:, begun, self._speed]
+        self._steps = [np.maximum(np.diff(shares**power / power), 0) for power in (1, 2, 3)]
+        self.expected = self._due @ self._steps[0]
+
+    def moments(self, speed: int | None = None) -> Iterator[Floats]:
+        """Of the clicks of one of the `SPEEDS`, or of all: what is expected in each entry, and that
+        times the mean, and the mean square, of the share that is due by the entry's delays."""
+        kinds = slice(None) if speed is None else self._speed == speed
+        return (self._due[:, kinds] @ steps[kinds] for steps in self._steps)
 
     def _periods_ago(self, days: Floats) -> Index:
         """Of something that happened `days` before the end of observation."""
@@ -106,7 +112,7 @@ class Triangle:
 
     def delay_bins(self, count: int) -> Bins:
         """About `count` of equal shares, split further where delays double and follow-up ends."""
-        shares = self.expected.sum((0, 1)).cumsum()
+        shares = self.expected.sum(0).cumsum()
         even = np.searchsorted(shares, np.arange(1, count) / count * shares[-1]) + 1
         edges = np.union1d(even, 2 ** np.arange(11))
         measured = min(len(self.cohort) - 1, len(shares))
@@ -155,20 +161,27 @@ class Counts:
         clicks, seen = triangle.clicks, triangle.cohort >= triangle.delay
         keys: list[Index] = [seen.astype(np.intp), *axes.values()]
         key = np.ravel_multi_index(keys, [int(each.max()) + 1 for each in keys]).ravel()
-        _, first, cell = np.unique(key, return_index=True, return_inverse=True)
+        cells, cell = np.unique(key, return_inverse=True)
+        first = np.empty(len(cells), np.intp)
+        first[cell] = np.arange(len(cell))
         index, size = {name: at.ravel()[first] for name, at in axes.items()}, len(first)
 
         segment = np.zeros(len(triangle.row), np.intp) if segment is None else segment
         segments, bins = int(segment.max()) + 1, int(axes["click"].max()) + 1
-        # A cell's due conversions are shared among the segments as its click bin's are.
-        due = clicks.by_speed(segment * bins + axes["click"][triangle.row, 0], segments * bins)
-        due = due.reshape(segments, bins, -1)
-        share = due / np.maximum(due.sum(0), 1e-300)
-        totals = np.zeros((3, segments, size))
-        for speed in np.flatnonzero(due.any((0, 1))):
-            for total, entries in zip(totals, (triangle.expected, *triangle.moments), strict=True):
-                own = share[:, index["click"], speed]
-                total += own * sums(cell, (entries[speed] * factor).ravel(), size)
+
+        def moments(speed: int | None) -> Floats:
+            entries = triangle.moments(speed)
+            return np.array([[sums(cell, (each * factor).ravel(), size)] for each in entries])
+
+        if segments == 1:
+            totals = moments(None)
+        else:  # A cell's due conversions are shared among the segments as its click bin's are.
+            due = clicks.by_speed(segment * bins + axes["click"][triangle.row, 0], segments * bins)
+            due = due.reshape(segments, bins, -1)
+            share = due / np.maximum(due.sum(0), 1e-300)
+            totals = np.zeros((3, segments, size))
+            for speed in np.flatnonzero(due.any((0, 1))).tolist():
+                totals += share[:, index["click"], speed] * moments(speed)
         expected = totals[0] + 1e-12
         # Within a cell, the share due is taken as uniform, with the same mean and variance.
         middle = totals[1] / expected
@@ -179,7 +192,7 @@ class Counts:
         entry = np.ravel_multi_index(where, (segments, *seen.shape))
         entry, which = np.unique(entry, return_inverse=True)
         owner, entry = np.divmod(entry, seen.size)
-        part = (triangle.expected.sum(0) * factor).ravel() + 1e-12
+        part = (triangle.expected * factor).ravel() + 1e-12
         return cls(
             cell.reshape(seen.shape),
             index,
@@ -201,4 +214,7 @@ class Counts:
 
     def by_click_bin(self, cells: Floats, bins: int) -> Floats:
         """Adds up values `(..., cells)`, to `(..., bins)`."""
-        return cells @ (self.index["click"][:, None] == np.arange(bins))
+        totals = [
+            sums(self.index["click"], row, bins) for row in cells.reshape(-1, cells.shape[-1])
+        ]
+        return np.reshape(totals, (*cells.shape[:-1], bins))

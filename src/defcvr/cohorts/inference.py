@@ -11,25 +11,28 @@ the posterior mean is `K r`, its covariance `K - K M K`, and the evidence for an
 a closed form.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate, combinations_with_replacement
 
 import numpy as np
 
 from defcvr.cohorts.clicks import hastened
 from defcvr.cohorts.counts import Counts
-from defcvr.cohorts.priors import SCALES, Effect, Events, log_bayes_factor, size_evidence
+from defcvr.cohorts.events import Event, EventSearch
+from defcvr.cohorts.priors import Effect, Events
 from defcvr.data.table import Flags, Floats, Index, sums
+from defcvr.system.threads import one_blas_thread
 
+Variances = Mapping[str, float]
+"""Of the effects, by name."""
 SPEED = "speed"
 """The one axis whose values move conversions between delays, and leave their total alone."""
-_ROUNDS, _SEARCH = 14, range(2, 11)
-"""Events are searched for once the delay's shape, far off at the start, no longer looks like one.
-In the last rounds the priors stay as they are, so that the values settle."""
+_FIRST_SEARCH = 2
+"""Events are sought once the delay's shape, far off at the start, no longer looks like one."""
+_THOROUGH, _BRIEF = (9, 3), (4, 2)
+"""The rounds that search, and then those in which the priors stay, so that the values settle."""
 _MOST_EVENTS = 6
-_CANDIDATES = 16
-"""The likeliest versions of an event that are averaged."""
 _CLUMP, _LONE = 4.0, 4
 """An entry's excess counts as 1 standard deviation if it is over 4, and over the fourth largest.
 So a lone clump moves no effect, and clumps that recur raise the dispersion."""
@@ -39,34 +42,13 @@ _UNEVEN = 0.6
 """By this share of its size, a sale or an outage differs between the cells that it touches."""
 
 
-@dataclass(frozen=True)
-class Event:
-    """One event of each segment, as its likeliest versions: arrays are `(segments, versions)`.
-
-    Attributes:
-        kind: A position in the list of `Events`.
-        span: Where it starts and stops among all axes' values.
-        chance: That this version is what happened.
-        variance: Of a normal prior that shrinks the amount as the doubt about the event does.
-    """
-
-    kind: Index
-    span: tuple[Index, Index]
-    chance: Floats
-    variance: Floats
-
-    def columns(self, size: int) -> Floats:
-        """`(segments, size, versions)`: the root of the covariance that the event adds."""
-        place, (start, stop) = np.arange(size)[:, None], self.span
-        inside = (place >= start[:, None]) & (place < stop[:, None])
-        return np.where(inside, np.sqrt(self.variance)[:, None], 0.0)
-
-
 class Posterior:
     """The fit. Arrays have the segments first.
 
     Args:
         trust: For each cell, the share of its evidence that counts.
+        start: The `variances` of a similar fit. They are what takes the most rounds to find, so
+            with them, even with none, the fit is brief.
 
     Attributes:
         values: The posterior mean of all axes' values, end to end.
@@ -83,17 +65,28 @@ class Posterior:
         effects: Sequence[Effect],
         kinds: Sequence[Events],
         trust: Floats | float = 1.0,
+        start: Variances | None = None,
     ) -> None:
         self.counts, self.effects, self.kinds = counts, effects, kinds
         sizes = {effect.axis: len(effect.kernel) for effect in effects}
         *starts, self.size = accumulate(sizes.values(), initial=0)
         self.axes = {a: slice(at, at + n) for (a, n), at in zip(sizes.items(), starts, strict=True)}
         self.values = np.zeros((len(counts.observed), self.size))
-        self.variances = [effect.least**2 + effect.usual**2 for effect in effects]
+        self.variances = {e.name: e.least**2 + e.usual**2 for e in effects}
+        if start:
+            self.variances |= {
+                e.name: max(start[e.name], e.least**2)
+                for e in effects
+                if e.usual and e.name in start
+            }
         self.dispersion, self.misfit, self.lack_of_fit = 1.0, 0.0, 0.0
         self.events: list[Event] = []
         self._score = np.zeros_like(self.values)
-        self._fit((np.ones(len(counts.seen)) * trust)[counts.seen])
+        self._search = EventSearch(kinds, self.axes)
+        self._seen = np.flatnonzero(counts.seen)
+        with one_blas_thread():
+            trust = (np.ones(len(counts.seen)) * trust)[counts.seen]
+            self._fit(trust, *_THOROUGH if start is None else _BRIEF)
 
     def log_factor(self, values: Floats, cells: Index | slice = slice(None)) -> Floats:
         """Of the cells' means over `expected`, for values `(..., segments, size)`."""
@@ -101,9 +94,6 @@ class Posterior:
 
     def mean(self, values: Floats) -> Floats:
         return self.counts.expected * np.exp(self.log_factor(values))
-
-    def variance(self, name: str) -> float:
-        return self.variances[[effect.name for effect in self.effects].index(name)]
 
     def _term(self, axis: str, values: Floats, cells: Index | slice) -> Floats:
         value = values[..., self.axes[axis].start + self.counts.index[axis][cells]]
@@ -115,10 +105,10 @@ class Posterior:
     def part(self, *names: str) -> Floats:
         """What the named effects and kinds of event contribute to `values`."""
         total = np.zeros_like(self.values)
-        for effect, variance in zip(self.effects, self.variances, strict=True):
+        for effect in self.effects:
             if effect.name in names:
                 axis = self.axes[effect.axis]
-                total[:, axis] += variance * self._score[:, axis] @ effect.kernel
+                total[:, axis] += self.variances[effect.name] * self._score[:, axis] @ effect.kernel
         return total + sum(self.amounts(event, *names) for event in self.events)
 
     def chance(self, name: str) -> Floats:
@@ -126,7 +116,7 @@ class Posterior:
         total = np.zeros_like(self.values)
         for event in self.events:
             chance = event.chance * self.is_kind(event, name)
-            total += np.einsum("gsv,gv->gs", event.columns(self.size) > 0, chance)
+            total += np.einsum("gsv,gv->gs", event.columns > 0, chance)
         return total
 
     def is_kind(self, event: Event, *names: str) -> Flags:
@@ -134,9 +124,8 @@ class Posterior:
 
     def amounts(self, event: Event, *names: str) -> Floats:
         """What an event's versions of the named kinds contribute to `values`."""
-        columns = event.columns(self.size)
-        scores = (self._score[:, None] @ columns)[:, 0] * self.is_kind(event, *names)
-        return np.einsum("gsv,gv->gs", columns, scores)
+        scores = (self._score[:, None] @ event.columns)[:, 0] * self.is_kind(event, *names)
+        return (event.columns @ scores[..., None])[..., 0]
 
     def errors(self, count: int, random: np.random.Generator) -> Floats:
         """Draws `(count, segments, size)` of the true values less their posterior mean."""
@@ -159,24 +148,24 @@ class Posterior:
         slope[SPEED] = 1 - hastened(self.counts.quantiles[..., cells], speed).sum(0)
         return place, slope
 
-    def _fit(self, trust: Floats) -> None:
-        counts, seen = self.counts, np.flatnonzero(self.counts.seen)
-        fitted = 0.0
+    def _fit(self, trust: Floats, searches: int, settling: int) -> None:
+        counts, seen, fitted = self.counts, self._seen, 0.0
+        searching = range(_FIRST_SEARCH, _FIRST_SEARCH + searches)
         uneven = np.zeros_like(counts.expected)
-        for number in range(_ROUNDS):
+        for number in range(searching.stop + settling):
             mean = self.mean(self.values)
             # The first rounds have no events yet, and would take a sale for clumps.
             # Nor may a clump hide behind a rise on the click clock that it caused itself.
             rise = np.maximum(self._term("click", self.part("burst", "step"), slice(None)), 0)
-            usual = mean * np.exp(-rise) * (2 if number < _SEARCH.start + 2 else 1)
+            usual = mean * np.exp(-rise) * (2 if number < searching.start + 2 else 1)
             capped = self._without_clumps(usual, self.misfit + uneven)
             observed, mean, uneven = (x[:, seen] for x in (counts.by_cell(capped), mean, uneven))
             if number:
                 self._estimate_noise(observed, mean, uneven, fitted)
             weight = trust * mean / (self.dispersion + (self.misfit + uneven) * mean)
-            fitted = self._step(weight, observed / mean - 1, seen, number in _SEARCH)
+            fitted = self._step(weight, observed / mean - 1, number in searching)
             uneven = (_UNEVEN * self._term("calendar", self.part("shock"), slice(None))) ** 2
-            if number < _SEARCH[-1]:
+            if number < searching[-1]:
                 self._estimate_variances()
         self.clumps = counts.by_cell(counts.count - capped)
         clumps = np.sort(counts.count - capped)[:-1]
@@ -205,93 +194,82 @@ class Posterior:
         self.lack_of_fit = float(np.clip((misfit - standard_error) / _MOST_MISFIT, 0, 1))
         self.dispersion = 1 + max(linear @ (target - self.misfit * square) / (linear @ linear), 0)
 
-    def _step(self, weight: Floats, residual: Floats, cells: Index, search: bool) -> float:
+    def _step(self, weight: Floats, residual: Floats, search: bool) -> float:
         """One step of Fisher scoring. Returns the effective number of parameters."""
-        information, gradient = self._derivatives(weight, residual, cells)
-        prior = np.zeros((self.size, self.size))
-        for effect, variance in zip(self.effects, self.variances, strict=True):
-            prior[self.axes[effect.axis], self.axes[effect.axis]] += variance * effect.kernel
+        information, gradient = self._derivatives(weight, residual)
+        prior, system = np.zeros((self.size, self.size)), np.empty_like(information)
+        for effect in self.effects:
+            axis = self.axes[effect.axis]
+            prior[axis, axis] += self.variances[effect.name] * effect.kernel
+        for axis in self.axes.values():
+            system[..., axis] = information[..., axis] @ prior[axis, axis]
+        system += np.eye(self.size)
         working = gradient[..., None] + information @ self.values[..., None]
-        solved = np.linalg.solve(
-            np.eye(self.size) + information @ prior, np.concatenate([information, working], 2)
-        )
-        self._prior, self._information, self._score = prior, solved[..., :-1], solved[..., -1]
+        solved = np.linalg.solve(system, np.concatenate([information, working], 2))
+        self._information, self._score = solved[..., :-1], solved[..., -1]
         if search:
             self._find_events()
         else:
             for event in self.events:
                 self._add(event)
+        self._prior = prior
+        if self.events:
+            root = np.concatenate([event.columns for event in self.events], 2)
+            self._prior = root @ root.transpose(0, 2, 1) + prior
         change = (self._prior @ self._score[..., None])[..., 0] - self.values
         # Far from the optimum, a full step on a logarithm overshoots.
         self.values += change / np.maximum(np.abs(change).max(1, keepdims=True) / 1.5, 1)
         return float((self._prior * self._information).sum())
 
-    def _derivatives(self, weight: Floats, residual: Floats, cells: Index) -> tuple[Floats, Floats]:
-        segments, size = self.values.shape
-        place, slope = self._design(cells)
+    @cached_property
+    def _tallies(self) -> dict[tuple[str, str], Index]:
+        """For two axes, where each seen cell of each segment adds to their block of `H`."""
+        widths = {axis: at.stop - at.start for axis, at in self.axes.items()}
+        index = {axis: self.counts.index[axis][self._seen] for axis in self.axes}
+        segment = np.arange(len(self.values))[:, None]
+        return {
+            (a, b): ((segment * widths[a] + index[a]) * widths[b] + index[b]).ravel()
+            for a, b in combinations_with_replacement(self.axes, 2)
+        }
 
-        def total(index: Index, terms: Floats, length: int) -> Floats:
-            index = (index + length * np.arange(segments)[:, None]).ravel()
-            return sums(index, terms.ravel(), segments * length).reshape(segments, length)
+    def _derivatives(self, weight: Floats, residual: Floats) -> tuple[Floats, Floats]:
+        slope, gradient = self._design(self._seen)[1], np.zeros_like(self.values)
+        information = np.empty((*gradient.shape, self.size))
+        sloped = {axis: weight * slope[axis] if axis == SPEED else weight for axis in self.axes}
+        for (first, second), index in self._tallies.items():
+            block = information[:, self.axes[first], self.axes[second]]
 
-        gradient, upper = np.zeros((segments, size)), np.zeros((segments, size, size))
-        for axis, index in place.items():
-            gradient += total(index, weight * residual * slope[axis], size)
-        for first, second in combinations_with_replacement(place, 2):
-            rows, columns = self.axes[first], self.axes[second]
-            block, width = upper[:, rows, columns], columns.stop - columns.start
-            index = (place[first] - rows.start) * width + place[second] - columns.start
-            terms = weight * slope[first] * slope[second] / (2 if first == second else 1)
-            block += total(index, terms, block[0].size).reshape(block.shape)
-        return upper + upper.transpose(0, 2, 1), gradient
+            def total(terms: Floats, index: Index = index, block: Floats = block) -> Floats:
+                return sums(index, terms.ravel(), block.size).reshape(block.shape)
+
+            block[:] = total(sloped[first] * slope[second] if second == SPEED else sloped[first])
+            if first == second:
+                gradient[:, self.axes[first]] = total(sloped[first] * residual).diagonal(0, 1, 2)
+            else:
+                information[:, self.axes[second], self.axes[first]] = block.transpose(0, 2, 1)
+        return information, gradient
 
     def _estimate_variances(self) -> None:
-        for number, effect in enumerate(self.effects):
+        for effect in self.effects:
             if effect.usual:
-                axis, now = self.axes[effect.axis], self.variances[number]
+                axis, now = self.axes[effect.axis], self.variances[effect.name]
                 found = effect.variance(now, self._information[:, axis, axis], self._score[:, axis])
                 # Effects that could explain the same thing would else all rise and fall together.
-                self.variances[number] = ((found**0.5 * 2 + now**0.5) / 3) ** 2
+                self.variances[effect.name] = ((found**0.5 * 2 + now**0.5) / 3) ** 2
 
     def _find_events(self) -> None:
         """Adds the likeliest event, then the next given that one, until none is likely."""
-        kind = np.concatenate([np.full(len(k.odds), at) for at, k in enumerate(self.kinds)])
-        start = np.concatenate([k.start + self.axes[k.axis].start for k in self.kinds])
-        stop = np.concatenate([k.stop + self.axes[k.axis].start for k in self.kinds])
-        odds = np.log(np.concatenate([k.odds for k in self.kinds]))
-        size = np.array([k.size for k in self.kinds])[kind]
-        below = np.array([k.below for k in self.kinds])[kind]
-        searching = np.ones((len(self.values), 1), bool)
-        self.events = []
-        while searching.any() and len(self.events) < _MOST_EVENTS:
-            summed = np.pad(self._information.cumsum(1).cumsum(2), ((0, 0), (1, 0), (1, 0)))
-            information = (
-                summed[:, stop, stop] - 2 * summed[:, start, stop] + summed[:, start, start]
-            )
-            scores = np.pad(self._score.cumsum(1), ((0, 0), (1, 0)))
-            score = scores[:, stop] - scores[:, start]
-            belief = odds + log_bayes_factor(score, information, size)
-            belief[score >= below * np.maximum(information, 1e-9)] = -1e3
-            best = np.argsort(-belief, 1)[:, :_CANDIDATES]
-            belief, information, score = (
-                np.take_along_axis(x, best, 1) for x in (belief, information, score)
-            )
-            some = np.logaddexp.reduce(belief, 1, keepdims=True)
-            total = np.logaddexp(0, some)
-            chance = np.exp(belief - total) * searching
-            # With one size for all versions, they share the amount as they share the chance.
-            shares = np.exp(odds[best] + size_evidence(score, information, size[best]) - some)
-            slab = (shares * (SCALES[:, None, None] * size[best]) ** 2).sum((0, 2))[:, None]
-            variance = chance / (1 / slab + np.exp(-total) * np.maximum(information, 0))
-            self.events.append(Event(kind[best], (start[best], stop[best]), chance, variance))
+        searching, self.events = np.arange(len(self.values)), []
+        while len(searching) and len(self.events) < _MOST_EVENTS:
+            self.events.append(self._search.likeliest(self._information, self._score, searching))
             self._add(self.events[-1])
-            searching = chance.sum(1, keepdims=True) > 0.5
+            searching = np.flatnonzero(self.events[-1].chance.sum(1) > 0.5)
 
     def _add(self, event: Event) -> None:
         """Woodbury's identity, for the event's covariance."""
-        root = event.columns(self.size)
-        moved, back = self._information @ root, root.transpose(0, 2, 1)
-        gain = moved @ np.linalg.inv(np.eye(root.shape[2]) + back @ moved)
-        self._information = self._information - gain @ moved.transpose(0, 2, 1)
-        self._score = self._score - (gain @ (back @ self._score[..., None]))[..., 0]
-        self._prior = self._prior + root @ back
+        for at in np.flatnonzero(event.variance.any(1)):
+            root = event.columns[at]
+            moved = self._information[at] @ root
+            gain = moved @ np.linalg.inv(np.eye(root.shape[1]) + root.T @ moved)
+            self._information[at] -= gain @ moved.T
+            self._score[at] -= gain @ (self._score[at] @ root)

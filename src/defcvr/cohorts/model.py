@@ -1,7 +1,7 @@
 """The cohort model: a common fit, and one for each field whose values have changes of their own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from defcvr.cohorts.bins import Bins
 from defcvr.cohorts.clicks import Clicks, log_odds
 from defcvr.cohorts.common import CommonFit
 from defcvr.cohorts.counts import Triangle
+from defcvr.cohorts.inference import Variances
 from defcvr.cohorts.level import Level, Track, cautious_shift, logit_shift
 from defcvr.cohorts.replay import RECENT
 from defcvr.cohorts.segments import Screening, SegmentFit
@@ -29,6 +30,8 @@ class CohortModel:
         always: One of those that is fitted whether it shows any or not.
         speeds: Whether a field is also fitted for speeds that the row model has wrong.
         nominal: Whether the clicks only stand in for unknown ones, so that a rate is a volume.
+        start: The `variances` of a model of the same log, from which the fits are brief. If it is
+            empty they are brief from nothing, which is rough.
 
     Attributes:
         whole: The common fit before any field's.
@@ -43,10 +46,11 @@ class CohortModel:
         always: int | None = None,
         speeds: bool = True,
         nominal: bool = False,
+        start: Mapping[int | None, Variances] | None = None,
     ) -> None:
-        self.clicks, self.nominal = clicks, nominal
+        self.clicks, self.nominal, self._start = clicks, nominal, start
         self._fit = VolumeFit if nominal else CommonFit
-        self.whole = self.common = self._fit(Triangle(clicks))
+        self.whole = self.common = self._fit(Triangle(clicks), self._start_of(None))
         self.segments: dict[int, SegmentFit] = {}
         least, waiting = _LEAST_EVIDENCE + math.log(max(len(fields), 1)), list(fields)
         while waiting and len(self.segments) < _MOST_FIELDS:
@@ -66,9 +70,21 @@ class CohortModel:
 
     def _fit_field(self, at: int, modelled: bool, apart: bool) -> None:
         clicks = self.common.triangle.clicks
-        fit = self.segments[at] = SegmentFit(self.common, clicks.codes[:, at], modelled, apart)
+        fit = self.segments[at] = SegmentFit(
+            self.common, clicks.codes[:, at], modelled, apart, self._start_of(at)
+        )
         clicks = clicks.adjusted(*fit.adjustments(clicks.codes[:, at], clicks.elapsed))
-        self.common = self._fit(Triangle(clicks))
+        self.common = self._fit(Triangle(clicks), self.common.posterior.variances)
+
+    def _start_of(self, field: int | None) -> Variances | None:
+        """A field that the other model did not fit is fitted thoroughly, unless all is rough."""
+        return None if self._start is None else self._start.get(field) if self._start else {}
+
+    @property
+    def variances(self) -> dict[int | None, Variances]:
+        """Of each field's fit, and under None of the whole."""
+        own: dict[int | None, Variances] = {None: self.whole.posterior.variances}
+        return own | {field: fit.posterior.variances for field, fit in self.segments.items()}
 
     def offsets(self, table: Table) -> Floats:
         """For a row model to train with, so that it takes no movement in time for an effect."""

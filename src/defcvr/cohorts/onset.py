@@ -49,7 +49,7 @@ class Episode:
 def episode(watched: Watched, segment: int | None, direction: int, dispersion: float) -> Episode:
     """The likeliest fall (`direction` -1) or rise in the watched time; with None, of all clicks."""
     triangle = Triangle(_clicks_of(watched, segment))
-    observed, expected = triangle.observed(), triangle.expected.sum(0)
+    observed, expected = triangle.observed(), triangle.expected
     when = triangle.cohort - triangle.delay
     watched_periods = max(int(np.ceil((watched.length - triangle.idle) / triangle.period)), 1)
     before, cells = when >= watched_periods, (when >= 0) & (when < watched_periods)

@@ -37,28 +37,53 @@ class Effect:
     @cached_property
     def root(self) -> Floats:
         """`root @ root.T` is the kernel."""
-        values, vectors = np.linalg.eigh(self.kernel)
-        kept = values > max(1e-9 * values[-1], 1e-12)
-        return vectors[:, kept] * np.sqrt(values[kept])
+        from scipy.linalg import lapack  # Here, as a service that only scores has no SciPy.
+
+        least = max(1e-9 * self.kernel.diagonal().max(), 1e-12)
+        lower, order, rank, _ = lapack.dpstrf(self.kernel, least, lower=True)
+        return np.tril(lower)[np.argsort(order), :rank]
 
     def variance(self, now: float, information: Floats, score: Floats) -> float:
         """The mean of the possible variances, each weighted by its prior and its evidence.
 
-        With `(l, z)` the eigenvalues of the information and the score along their vectors, adding
-        `c` to the variance adds `sum(c z**2 / (1 + c l) - log(1 + c l)) / 2` to the log evidence.
+        With the information `A` and the score `z` along the `root`, adding `c` to the variance
+        adds `(c z' (I + c A)^-1 z - log det(I + c A)) / 2` to the log evidence.
 
         Args:
             now: The variance under which the other two were found.
             information, score: Of the axis's values, with all effects integrated out.
         """
-        values, vectors = np.linalg.eigh(self.root.T @ information @ self.root)
-        along = ((score @ self.root)[:, None] @ vectors).ravel()
         variances = self.least**2 + (self.usual * _SIZES) ** 2
-        change = (variances - now)[:, None]
-        ratio = np.maximum(1 + change * np.maximum(values.ravel(), 0), 1e-12)
-        evidence = (change * along**2 / ratio - np.log(ratio)).sum(1) / 2
+        evidence = _evidence(
+            self.root.T @ information @ self.root, score @ self.root, variances - now
+        )
         belief = np.exp(evidence - evidence.max()) * _SIZE_PRIOR
         return float(belief @ variances / belief.sum())
+
+
+def _evidence(information: Floats, score: Floats, changes: Floats) -> Floats:
+    """For each of the ascending changes `c`, summed over the segments.
+
+    One rotation makes `A` tridiagonal and turns `z` onto the last axis, at a fifth of the cost of
+    eigenvectors. The pivots of `I + c A` then give the determinant, and the last one the inverse.
+    """
+    from scipy.linalg import lapack
+
+    segments, size = score.shape
+    if not size:
+        return np.zeros(len(changes))
+    bordered = np.zeros((segments, size + 1, size + 1))
+    bordered[:, :-1, :-1], bordered[:, -1, :-1] = information, score
+    diagonal, beside = np.zeros((2, segments, size))
+    for at, matrix in enumerate(bordered):
+        _, found, beside[at], *_ = lapack.dsytrd(matrix.T, overwrite_a=True)
+        diagonal[at] = found[:-1]
+    squares, beside[:, -1] = beside[:, -1] ** 2, 0
+    # All are solved as one system. Only the least variance can be singular, so it goes last.
+    scale = changes[::-1, None, None] * (1 - 1e-6)
+    pivots = lapack.dpttrf((1 + scale * diagonal).ravel(), (scale * beside).ravel()[:-1])[0]
+    pivots = np.maximum(pivots, 1e-12).reshape(len(changes), segments, size)[::-1]
+    return (changes * (squares / pivots[..., -1]).sum(1) - np.log(pivots).sum((1, 2))) / 2
 
 
 def constant(bins: Bins) -> Floats:
@@ -113,11 +138,13 @@ def size_evidence(score: Floats, information: Floats, size: Floats | float) -> F
     shape = -1, *[1] * np.ndim(score)
     spread = SCALES.reshape(shape) * size
     gain = spread**2 * np.maximum(information, 0)
-    return ((spread * score) ** 2 / (1 + gain) - np.log1p(gain)) / 2 + _SCALE_ODDS.reshape(shape)
+    return ((spread * score) ** 2 / (1 + gain) - np.log(1 + gain)) / 2 + _SCALE_ODDS.reshape(shape)
 
 
 def log_bayes_factor(score: Floats, information: Floats, size: Floats | float) -> Floats:
-    return np.logaddexp(*size_evidence(score, information, size))
+    usual, large = size_evidence(score, information, size)
+    # This is `logaddexp`, which NumPy does not vectorise.
+    return np.maximum(usual, large) + np.log(1 + np.exp(-np.minimum(np.abs(usual - large), 40)))
 
 
 def steps(name: str, axis: str, bins: Bins, rate: float, size: float) -> Events:

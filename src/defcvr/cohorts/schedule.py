@@ -99,12 +99,12 @@ class Days:
         # The wave goes on from where it is, and fades.
         latest = counts.index["calendar"][counts.cell[1, 0]] + fit.axes["calendar"].start
         log_factor += fit.part("wave")[0, latest] * np.exp(-period / _WAVE_MEMORY)
-        wave = fit.variance("wave") * np.exp(-np.abs(period - period[:, None]) / _WAVE_MEMORY)
-        daily = (fit.variance("day") * min(triangle.period, 1) + fit.misfit) * np.eye(len(ahead))
+        wave = fit.variances["wave"] * np.exp(-np.abs(period - period[:, None]) / _WAVE_MEMORY)
+        daily = (fit.variances["day"] * min(triangle.period, 1) + fit.misfit) * np.eye(len(ahead))
         error += random.multivariate_normal(0 * ahead, wave + daily, DRAWS, method="eigh").T
 
         # The axes share one constant among them, so the error is that of whole cohorts ahead.
-        cohort = triangle.expected.sum((0, 1))
+        cohort = triangle.expected.sum(0)
         level = np.average(fit.linear_error(errors[:, None], counts.cell[0])[:, 0], 1, cohort)
         level = level * max(model.whole.past_error() / max(level.var(), 1e-12), 1) ** 0.5
         doubt, level_doubt = np.exp(error), np.exp(level.clip(-3, 3))

@@ -13,7 +13,7 @@ from defcvr.cohorts import priors
 from defcvr.cohorts.clicks import Clicks, hastened
 from defcvr.cohorts.common import LONGEST_SHOCK, CommonFit, earlier_effect
 from defcvr.cohorts.counts import Counts
-from defcvr.cohorts.inference import SPEED, Posterior
+from defcvr.cohorts.inference import SPEED, Posterior, Variances
 from defcvr.cohorts.launches import Established, Launch
 from defcvr.cohorts.priors import Effect, Events
 from defcvr.data.table import Floats, Index, sums
@@ -132,13 +132,21 @@ class SegmentFit:
             far as the value has not changed and its speed was right.
         apart: Whether the segments have changed apart. The common changes are then left out,
             since one large segment may have caused them.
+        start: As in `Posterior`.
 
     Attributes:
         values: Those that are segments of their own, in order.
         bins: Of the click clock.
     """
 
-    def __init__(self, common: CommonFit, value: Index, modelled: bool, apart: bool) -> None:
+    def __init__(
+        self,
+        common: CommonFit,
+        value: Index,
+        modelled: bool,
+        apart: bool,
+        start: Variances | None = None,
+    ) -> None:
         self.common, triangle = common, common.triangle
         self.values = _largest(triangle.clicks, value)
         segment = self.segment_of(value)
@@ -178,7 +186,7 @@ class SegmentFit:
             priors.episodes("shock", "calendar", calendar, 1 / 200, 1.2, LONGEST_SHOCK),
             Events("speed", SPEED, *whole, _SPEED_SIZE),
         ]
-        fit = Posterior(counts, effects, events, trust[counts.index["calendar"]])
+        fit = Posterior(counts, effects, events, trust[counts.index["calendar"]], start)
         self.posterior = fit
         # What the segment's own shape does to its total belongs to its rate. So does what the fit
         # has missed of a large total, as it weighs its cells unequally.
@@ -312,5 +320,5 @@ class SegmentFit:
 
     def own_variance(self, seen: Floats) -> Floats:
         """Of the log rate of a value too small to be fitted, with `seen` conversions due so far."""
-        prior = sum(self.posterior.variance(name) for name in ("base", "season", "speed"))
+        prior = sum(self.posterior.variances[name] for name in ("base", "season", "speed"))
         return 1 / (1 / (prior + 1e-6) + seen / self.posterior.dispersion)

@@ -37,7 +37,7 @@ class VolumeFit(CommonFit):
     def _within_bins(self, click: Index) -> Floats:
         """Old bins span weeks, in which the volume may double. Each cohort shows its own."""
         triangle = self.triangle
-        due = triangle.expected.sum(0)
+        due = triangle.expected
         shown = (due * (triangle.cohort >= triangle.delay)).sum(1)
         ratio, due = (triangle.observed().sum(1) + 1) / (shown + 1), due.sum(1) + 1e-12
         return (ratio * (sums(click, due) / sums(click, due * ratio))[click])[:, None]

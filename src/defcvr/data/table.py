@@ -32,6 +32,17 @@ def sums(group: Index, values: ArrayLike | None, groups: int = 0) -> Floats:
     return np.bincount(group, values, groups).astype(np.float64, copy=False)
 
 
+def distinct(keys: Index, bound: int) -> tuple[Index, Index]:
+    """The keys that occur, ascending, and each key's place among them. All are below `bound`."""
+    if bound > 30 * len(keys):  # Sorting a key costs about as much as 30 empty places.
+        return np.unique(keys, return_inverse=True)
+    occurs = np.zeros(bound, bool)
+    occurs[keys] = True
+    found, place = np.flatnonzero(occurs), np.empty(bound, np.int32)
+    place[found] = np.arange(len(found))
+    return found, place.take(keys).astype(np.intp)
+
+
 @dataclass(frozen=True)
 class Clock:
     """How delays are measured.

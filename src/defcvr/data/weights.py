@@ -58,8 +58,8 @@ def sampling_noise(table: Table) -> float:
 
 
 def evidence_weights(table: Table) -> Floats:
-    """Each row's weight in a log likelihood, times its `recency` if the table has that column."""
-    return worth(table) / sampling_noise(table) * table.columns.get("recency", 1)
+    """Each row's weight in a log likelihood."""
+    return worth(table) / sampling_noise(table)
 
 
 def tempered(weight: Floats | None, delay: Floats, elapsed: Floats, clock: Clock) -> Floats | None:

@@ -15,12 +15,17 @@ from defcvr.serving.profile import summarise
 
 if TYPE_CHECKING:
     from defcvr.estimators.auto import Auto
-    from defcvr.estimators.boosted import BoostedTrees
+    from defcvr.estimators.boosted.estimator import BoostedTrees
     from defcvr.estimators.counting import Counting
     from defcvr.estimators.neural import Neural
 
 __all__ = ["Auto", "BoostedTrees", "Counting", "Estimator", "Fit", "FitContext", "Neural", "fit"]
-_MODULES = {"Auto": "auto", "BoostedTrees": "boosted", "Counting": "counting", "Neural": "neural"}
+_MODULES = {
+    "Auto": "auto",
+    "BoostedTrees": "boosted.estimator",
+    "Counting": "counting",
+    "Neural": "neural",
+}
 _NETWORKS = ("backbone", "censored")
 """The kinds of a model's parts that are torch modules, and may have a NumPy form."""
 

@@ -68,6 +68,12 @@ class Fit:
         """The validation log loss."""
         return self.facts.get("val/log_loss", float("inf"))
 
+    def log_to(self, logger: Any) -> None:
+        """Hands the curves to a Lightning logger, for a fit that ran without a trainer."""
+        for row in self.curves:
+            logger.log_metrics(row, int(row["epoch"]))
+        logger.finalize("success")
+
 
 class Estimator(ABC):
     """Fits predictors. A subclass takes the recipe, then its settings (`method.*`) by keyword."""

@@ -22,6 +22,7 @@ from defcvr.data.weights import worth
 from defcvr.estimators.additive.backfitting import Backfit
 from defcvr.estimators.additive.clumps import Cells, click_days
 from defcvr.estimators.additive.effects import Effects, Sparsity
+from defcvr.estimators.likelihood import Likelihood
 from defcvr.serving.members import Additive
 
 _MOST_ORDERS = 200_000
@@ -216,10 +217,9 @@ def _refunds(orders: Orders, encoder: Encoder) -> Refunds | None:
     curve = estimate_curve(orders.refund_delay, orders.age, orders.refund_clock, weight)
     arrived, rows = curve.arrived(orders.age), _sample(weight > 0)
     effects = _effects(orders, encoder, rows)
-    fitted, terms = Backfit(refunded[rows], arrived[rows], weight[rows], 0.0), [*effects.values()]
-    for _ in range(_SWEEPS):
-        fitted.sweep(terms, 1)
-        fitted.sparsity = Sparsity.of(terms)
+    likelihood = Likelihood(refunded[rows], arrived[rows], weight[rows])
+    fitted = Backfit(likelihood.derivatives, likelihood.base_logit(), np.zeros(len(rows)))
+    fitted.fit([*effects.values()], _SWEEPS)
     logit = _additive(fitted.intercept, effects)
 
     due = weight * expit(orders.table.apply(logit.logit)) * arrived

@@ -15,7 +15,7 @@ from defcvr.errors import DefcvrError
 from defcvr.experiments.jobs import AnyJob, Job, TuningJob
 from defcvr.system.memory import available_memory
 from defcvr.system.progress import progress
-from defcvr.system.threads import cores
+from defcvr.system.threads import cores, thread_count
 
 _WORKER_BYTES = 2.5e9
 """The memory to allow for each worker: torch, and a data set of a few million rows."""
@@ -97,7 +97,8 @@ def _start(threads: int, environment: dict[str, Any]) -> None:
     import torch
 
     os.environ.update(environment)  # The fork server's dates from when it started.
-    torch.set_num_threads(min(threads, torch.get_num_threads()))  # OMP_NUM_THREADS is a limit.
+    os.environ["OMP_NUM_THREADS"] = str(min(threads, thread_count()))
+    torch.set_num_threads(min(threads, torch.get_num_threads()))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_follow_parent, daemon=True).start()
 

@@ -1,13 +1,20 @@
-"""How many cores there are to use, and how many threads torch and LightGBM may start."""
+"""How many cores there are to use, and how many threads the libraries may start."""
 
 import math
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any
 
 import psutil
 
 from defcvr.errors import DefcvrError
 from defcvr.system.cgroups import cpu_quota
+
+_lock, _limit, _holders = threading.Lock(), ExitStack(), 0
 
 
 def cores() -> int:
@@ -15,6 +22,12 @@ def cores() -> int:
     process = psutil.Process()
     allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count()
     return math.ceil(min(allowed or 1, cpu_quota()))
+
+
+def thread_count() -> int:
+    """One for each core. As with torch and LightGBM, OMP_NUM_THREADS is a limit."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(cores(), int(limit) if limit.isdigit() and int(limit) else cores())
 
 
 def lightgbm_threads(wanted: int) -> int:
@@ -40,3 +53,31 @@ def avoid_openmp_clash() -> bool:
     if clash:
         sys.modules["torch"].set_num_threads(1)
     return clash
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For many small matrices, on which the threads of NumPy and SciPy only wait for each other.
+
+    The limit is the whole process's, so the last of several threads to leave lifts it.
+    """
+    global _holders
+    with _lock:
+        if not _holders:
+            _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        _holders += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _holders -= 1
+            if not _holders:
+                _limit.close()
+
+
+@cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401 - the controller knows only what has been loaded
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()

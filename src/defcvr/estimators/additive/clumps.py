@@ -4,9 +4,12 @@ So a cell, one value's rows of one day, has an effect of its own with the varian
 much information `I` its rows hold, it tells only `I / (1 + t I)` about the value on other days.
 """
 
+from bisect import bisect_left
+from functools import cache
+
 import numpy as np
 
-from defcvr.data.table import Floats, Index, Table, sums
+from defcvr.data.table import Floats, Index, Table, distinct, sums
 
 _VARIANCES = np.r_[0, np.geomspace(0.03, 3, 12)] ** 2
 _LEAST_DAYS = 10
@@ -29,20 +32,19 @@ class Cells:
 
     Attributes:
         index: Each row's cell.
-        code: Each cell's code.
+        code: Each cell's code, ascending.
         variance: `t`.
     """
 
-    def __init__(self, codes: Index, size: int, days: Index | None = None) -> None:
-        self.size, self.variance = size, 0.0
-        self.index, self.code = np.asarray(codes, np.intp), np.arange(size)
+    def __init__(
+        self, codes: Index, size: int, days: Index | None = None, variance: float = 0.0
+    ) -> None:
+        self.size, self.variance, self._by_day = size, variance, days is not None
+        self.index: Index = np.asarray(codes, np.intp)
+        self.code: Index = np.arange(size)
         if days is not None:
             count = int(days.max()) + 1
-            self.index = self.index * count + days
-            if size * count <= len(days):
-                cells = np.arange(size * count)
-            else:
-                cells, self.index = np.unique(self.index, return_inverse=True)
+            cells, self.index = distinct(self.index * count + days, size * count)
             self.code = cells // count
 
     def sums(self, values: Floats) -> Floats:
@@ -53,26 +55,44 @@ class Cells:
         """How much of each cell's information is about its code."""
         return 1 / (1 + self.variance * information)
 
+    def row_shares(self, information: Floats) -> Floats:
+        """The `share` of each row's cell, from the rows' information."""
+        return self.share(self.sums(information)).take(self.index)
+
+    def held(self, information: Floats) -> Floats:
+        """For each code, what the rows' information tells of other days."""
+        information = self.sums(information)
+        return self.pooled(self.share(information) * information)
+
     def pooled(self, values: Floats) -> Floats:
         """The cells' values, summed for each code."""
         return sums(self.code, values, self.size)
 
     def fit_variance(self, score: Floats, information: Floats) -> None:
         """By restricted maximum likelihood, from how the cells of each code differ."""
-        used = information > 1e-9
-        used &= self.pooled(1.0 * used)[self.code] > 1
-        if (stride := used.sum() // _MOST_CELLS) > 1:  # Whole codes, spread over the frequencies.
-            codes = np.unique(self.code[used])
-            used &= np.isin(self.code, codes[:: min(stride, max(len(codes) // 50, 1))])
-        if used.sum() < 3:
+        if not self._by_day:
             return
-        code = np.unique(self.code[used], return_inverse=True)[1]
+        used = information > 1e-9
+        cells = self.pooled(1.0 * used)
+        codes = np.flatnonzero(cells > 1)
+        if (stride := int(cells[codes].sum()) // _MOST_CELLS) > 1:  # Spread over the frequencies.
+            codes = codes[:: min(stride, max(len(codes) // 50, 1))]
+        if cells[codes].sum() < 3:
+            return
+        kept = np.zeros(self.size, bool)
+        kept[codes] = True
+        used &= kept.take(self.code)
         score, information = score[used], information[used]
+        starts, squares = (cells[codes].cumsum() - cells[codes]).astype(int), score**2 / information
 
-        def deviance(variance: float) -> float:
-            share = 1 / (1 + variance * information)
-            total, held = (np.bincount(code, share * each) for each in (score, information))
-            within = share @ (score**2 / information) - (total**2 / held).sum()
+        @cache
+        def deviance(at: int) -> float:
+            share = 1 / (1 + _VARIANCES[at] * information)
+            total, held = (np.add.reduceat(share * each, starts) for each in (score, information))
+            within = share @ squares - (total**2 / held).sum()
             return float(within - np.log(share).sum() + np.log(held).sum())
 
-        self.variance = float(min(_VARIANCES, key=deviance))
+        best = bisect_left(
+            range(len(_VARIANCES) - 1), 0.0, key=lambda at: deviance(at + 1) - deviance(at)
+        )
+        self.variance = float(_VARIANCES[best])

@@ -1,13 +1,16 @@
 """The terms of the pilot's additive model, each of which finds its own prior."""
 
+import math
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
-from scipy.special import expit, logit, logsumexp, softmax
+from scipy.special import expit, logit, softmax
 
-from defcvr.data.encoder import FIRST, MISSING
-from defcvr.data.table import Floats, Index
+from defcvr.data.encoder import FIRST, MISSING, Encoder, Numeric
+from defcvr.data.table import Floats, Index, Table
 from defcvr.estimators.additive.clumps import Cells
 
 Smooth = Literal["rank", "frequency"] | None
@@ -19,7 +22,7 @@ _LEAST_SPREAD = 0.002
 """It keeps the penalty on a useless field finite."""
 _SLOPE_SPREAD = 0.3
 """The prior standard deviation of each coefficient of the smooth function, in logits."""
-_CLUMP_UPDATES = (0, 2, 4)
+_CLUMP_UPDATES = (0, 2)
 """At these steps the clumps' variance is found anew. By the last it has settled."""
 _SHARES = expit(np.linspace(-8, 5, 60))
 """The shares of the fields that may have an effect at all."""
@@ -37,7 +40,7 @@ class Sparsity:
     smooth: float = 0.5
 
     @classmethod
-    def of(cls, terms: "list[Effects]") -> "Sparsity":
+    def of(cls, terms: "Sequence[Effects]") -> "Sparsity":
         own = _share([term.own_evidence for term in terms])
         return cls(own, _share([term.smooth_evidence for term in terms if term.basis.size]))
 
@@ -58,6 +61,7 @@ class Effects:
     Attributes:
         own_evidence, smooth_evidence: The log Bayes factors for a spread, and for that function.
         relevance: The chance that the field has either.
+        step: The most that the last update moved a row.
     """
 
     def __init__(self, cells: Cells, smooth: Smooth = None) -> None:
@@ -65,6 +69,8 @@ class Effects:
         self.cells, self.values, self._updates = cells, np.zeros(size), 0
         self.spread, self.centres = 0.3, np.zeros(size)
         self.own_evidence, self.smooth_evidence, self.relevance = 0.0, 0.0, 1.0
+        self.step = 0.0
+        self._precision: Floats | None = None
         if smooth == "rank":
             position = np.linspace(-1, 1, size - FIRST)
             self.basis = np.zeros((size, 4))
@@ -79,6 +85,25 @@ class Effects:
             self.basis = np.column_stack([frequency, np.maximum(frequency, 0)])
         else:
             self.basis = np.zeros((size, 0))
+
+    def __copy__(self) -> Self:
+        """One that can be updated on its own. It shares the rows' cells."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), cells=copy(self.cells))
+        return other
+
+    def start_from(self, other: "Effects") -> Floats:
+        """Takes over a fit to other rows, and returns each row's effect."""
+        self.values, self.spread, self._updates = other.values, other.spread, _CLUMP_UPDATES[-1]
+        return self._by_row(self.values)
+
+    def clear(self) -> Floats:
+        """Sets the values to 0, and returns each row's effect before."""
+        before, self.values = self.values, np.zeros_like(self.values)
+        return self._by_row(before)
+
+    def _by_row(self, values: Floats) -> Floats:
+        return values.take(self.cells.code).take(self.cells.index)
 
     def codes(self, rows: slice = slice(None)) -> Index:
         return self.cells.code.take(self.cells.index[rows])
@@ -95,19 +120,42 @@ class Effects:
 
     def design_effects(self, curvature: Floats) -> Floats:
         """For each code, how many times its rows overstate what they tell of later days."""
-        cells, information = self.cells, self.cells.sums(curvature)
-        held = cells.pooled(cells.share(information) * information)
-        return (cells.pooled(information) + 1e-9) / (held + 1e-9)
+        cells = self.cells
+        return (cells.pooled(cells.sums(curvature)) + 1e-9) / (cells.held(curvature) + 1e-9)
 
     def update(self, residual: Floats, curvature: Floats, prior: Sparsity) -> tuple[float, Floats]:
         """Takes a step, and returns the change of the intercept and of each row's logit."""
-        level, values = self._posterior(*self._estimates(residual, curvature), prior)
+        if self._precision is None:
+            shift, change = self._move(
+                *self._posterior(*self._estimates(residual, curvature), prior)
+            )
+        else:
+            shift, change = self.settle(self.cells.sums(residual), self.cells.sums(curvature))
+        return shift, self._by_row(change)
+
+    def fix_prior(self, curvature: Floats) -> None:
+        """From here on every row counts in full, and the clumps only make the prior firmer.
+
+        Weighting a clump down finds the prior. But the effects are to be right for the mean row,
+        and the rows of large clumps may differ from the others.
+        """
+        self._precision = self.design_effects(curvature) / self.spread**2
+        self.cells = Cells(self.codes(), self.cells.size)
+
+    def settle(self, score: Floats, information: Floats) -> tuple[float, Floats]:
+        """As `update` under the fixed prior, but from and for each code."""
+        assert self._precision is not None
+        deviation = self.values - self.centres + score / (information + 1e-9)
+        kept = (information + 1e-9) / (information + self._precision)
+        level = float(np.average(deviation, weights=kept * self._precision))
+        return self._move(level, self.centres + kept * (deviation - level))
+
+    def _move(self, level: float, values: Floats) -> tuple[float, Floats]:
         # Far from the optimum, a full Newton step on a logit overshoots.
-        change = np.clip(values - self.values, -1, 1)
-        self.values += change
+        change, shift = np.clip(values - self.values, -1, 1), min(max(level, -1.0), 1.0)
+        self.values, self.step = self.values + change, float(np.abs(change + shift).max())
         self._updates += 1
-        shift = float(np.clip(level, -1, 1))
-        return shift, (change + shift).take(self.cells.code).take(self.cells.index)
+        return shift, change + shift
 
     def _posterior(
         self, estimate: Floats, information: Floats, prior: Sparsity
@@ -127,24 +175,43 @@ class Effects:
 
         deviation = estimate - level - self.centres
         evidence = _evidence(deviation, information) + _SPREAD_PRIOR
-        self.own_evidence = float(logsumexp(evidence))
+        belief = np.exp(evidence - evidence.max())
+        self.own_evidence = float(evidence.max()) + math.log(belief.sum())
         own = expit(logit(prior.own) + self.own_evidence)
         self.relevance = float(max(own, smooth * bool(self.basis.size)))
         # The posterior mean, since a field of few codes says little about its own spread.
-        self.spread = max(
-            float(np.exp(softmax(evidence) @ np.log(_SPREADS)) * own**0.5), _LEAST_SPREAD
-        )
+        spread = math.exp(belief @ np.log(_SPREADS) / belief.sum())
+        self.spread = max(spread * math.sqrt(own), _LEAST_SPREAD)
         return level, self.centres + deviation * information / (information + self.spread**-2)
 
     def gain(self, residual: Floats, curvature: Floats) -> float:
         """By how much the log marginal likelihood would rise if this term were added."""
-        return float(_evidence(*self._estimates(residual, curvature)).max())
+        gain = _evidence(*self._estimates(residual, curvature), _SPREADS[::3]).max()
+        self._updates = max(self._updates, 1)  # The clumps are known now.
+        return float(gain)
 
 
-def _evidence(deviation: Floats, information: Floats) -> Floats:
-    """The log marginal likelihood of each of `_SPREADS`, less that of no spread at all."""
+def field_effects(table: Table, encoder: Encoder, days: Index | None) -> list[Effects]:
+    """For each field. Without `days`, the rows are ratings, whose effects follow the frequency."""
+    text: Smooth = "frequency" if days is None else None
+    return [
+        Effects(Cells(column, field.size, days), "rank" if isinstance(field, Numeric) else text)
+        for column, field in zip(table.codes().T, encoder.fields, strict=False)
+    ]
+
+
+def coarse_first(terms: Sequence[Effects]) -> list[Effects]:
+    """In this order, a field takes what it shares with the fields nested in it."""
+    return sorted(terms, key=lambda term: len(term.values))
+
+
+def _evidence(deviation: Floats, information: Floats, spreads: Floats = _SPREADS) -> Floats:
+    """The log marginal likelihood of each spread, less that of no spread at all."""
     used = np.flatnonzero(information > 1e-6)
     stride = len(used) // 20_000 + 1
-    deviation, information = deviation[used[::stride], None], information[used[::stride], None]
-    ratio = information * _SPREADS**2
-    return stride * (deviation**2 * information * ratio / (1 + ratio) - np.log1p(ratio)).sum(0) / 2
+    deviation, information = deviation[used[::stride]], information[used[::stride]]
+    ratio = np.multiply.outer(spreads**2, information, dtype=np.float32)
+    growth = 1 + ratio
+    ratio /= growth
+    fit = ratio @ (deviation**2 * information).astype(np.float32)
+    return stride * (fit - np.log(growth, out=growth).sum(1, dtype=np.float64)) / 2

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from defcvr.data.encoder import Encoder
-from defcvr.data.table import Codes
-from defcvr.estimators.additive.backfitting import Prior
+from defcvr.data.dataset import Dataset
+from defcvr.estimators.additive.pilot import Pilot
+from defcvr.estimators.auto.evidence import recency
 from defcvr.estimators.auto.later import Later
 from defcvr.estimators.auto.level import with_mean
-from defcvr.estimators.boosted.growing import Rows, grow
+from defcvr.estimators.boosted.growing import grow
+from defcvr.estimators.likelihood import Rows
 from defcvr.serving.predictor import Predictor
 from defcvr.serving.trees import Trees
 
@@ -38,6 +39,9 @@ _GROWN = 0.8
 _NOTICED = 0.1
 """A smaller share of trees is not worth their time, nor a smaller change of scale its noise."""
 
+_MATCHED_ROWS = 20_000
+"""Enough to match two close models' means. The cohort model then sets the level on all rows."""
+
 
 @dataclass(frozen=True)
 class Blend:
@@ -50,8 +54,7 @@ class Blend:
     @classmethod
     def judged(cls, model: Predictor, trees: Trees, later: Later) -> "Blend":
         """By regression on clicks that neither has seen, from the prior of equal shares."""
-        codes = later.table.wide_codes()
-        first, second = model.logit(codes), trees.logit(codes)
+        first, second = model.logit(later.codes), trees.logit(later.codes)
         slope = np.cov(first, second, bias=True)[0, 1] / (first.var() + 1e-9)
         # Trees that do worse than a constant have only learned luck, and must earn any share.
         useful = later.loss(second) < later.loss(later.intercept())
@@ -64,21 +67,26 @@ class Blend:
         [scale] = later.slopes([first], means[:1], spreads[:1]).tolist()
         return cls(max(scale, 0.0)) if scale < 1 - _NOTICED else cls()
 
-    def of(self, model: Predictor, trees: Trees | None, codes: Codes) -> Predictor:
-        """The blended model, with the mean that `model` has on these rows."""
+    def of(self, model: Predictor, trees: Trees | None, data: Dataset) -> Predictor:
+        """The blended model, with the mean that `model` has on the training rows."""
         if self == Blend():
             return model
         members = [member.scaled(self.scale - self.share) for member in model.members]
         if trees and self.share:
             members.append(trees.scaled(self.share))
-        return with_mean(replace(model, members=tuple(members)), codes, model.cvr(codes))
+        blended, table = replace(model, members=tuple(members)), data.train
+        codes = table.wide_codes(table.sample(min(len(table), _MATCHED_ROWS)))
+        return with_mean(blended, blended.logit(codes), float(model.cvr(codes).mean()))
 
 
-def grow_trees(encoder: Encoder, rows: Rows, prior: Prior, seed: int, until: Later | int) -> Trees:
+def grow_trees(
+    pilot: Pilot, rows: Rows, half_life: float | None, seed: int, until: Later | int
+) -> Trees:
     """For so many rounds, or for as many as serve the later clicks best."""
-    information = rows.derivatives(rows.table.apply(prior.estimate.logit))[1]
-    weight = rows.weight * prior.clump_weights(rows.table, information)
-    given = encoder, rows.table, rows.arrived, weight, _PARAMETERS | {"seed": seed % 2**31}
+    if half_life:
+        rows = replace(rows, weight=rows.weight * recency(rows.table, half_life))
+    weight = rows.weight * pilot.clump_weights(rows)
+    given = pilot.encoder, rows.table, rows.arrived, weight, _PARAMETERS | {"seed": seed % 2**31}
     if isinstance(until, int):
         trees = grow(*given, until)[0]
     else:

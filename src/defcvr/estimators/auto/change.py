@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from defcvr.cohorts.clicks import Clicks, RowModel
+from defcvr.cohorts.inference import Variances
 from defcvr.cohorts.model import CohortModel
 from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import FIRST, Categorical, Encoder
@@ -26,11 +27,13 @@ class Change:
     Attributes:
         mature: Whether only rows with final labels may be learned from.
         corrects: Whether the level is to allow for conversions that are still to come.
+        start: For the cohort model.
     """
 
     correction: Correction
     mature: bool
     corrects: bool
+    start: dict[int | None, Variances] | None = None
 
     def _clicks(self, data: Dataset, model: RowModel) -> Clicks:
         def usable(table: Table) -> Table:
@@ -44,22 +47,27 @@ class Change:
         earlier = None if self.mature or data.earlier is None else usable(data.earlier)
         return Clicks.of(usable(data.train), data.clock, earlier, model)
 
-    def with_offsets(self, data: Dataset, model: RowModel, cycles: Additive) -> Dataset:
-        """The data with each row's `offset`, so that no field takes credit for the time."""
-        cohorts = CohortModel(
-            self._clicks(data, model), range(len(data.encoder.inputs)), speeds=False
-        )
+    def with_offsets(
+        self, data: Dataset, model: RowModel, cycles: Additive
+    ) -> tuple[Dataset, "Change"]:
+        """The data with each row's `offset`, so that no field takes credit for the time.
+
+        A rough fit will do, and the level's goes on from it.
+        """
+        fields = range(len(data.encoder.inputs))
+        cohorts = CohortModel(self._clicks(data, model), fields, speeds=False, start={})
 
         def offset(table: Table) -> Table:
             recurring = table.apply(cycles.logit) if cycles.tables else 0
             return table.with_columns(offset=cohorts.offsets(table) + recurring)
 
-        return replace(data, train=offset(data.train), validation=offset(data.validation))
+        timed = replace(data, train=offset(data.train), validation=offset(data.validation))
+        return timed, replace(self, start=cohorts.variances)
 
     def levelled(self, model: Predictor, data: Dataset) -> Predictor:
         """The model at the lasting level."""
         clicks = self._clicks(data, model.row_model())
-        cohorts = CohortModel(clicks, range(len(model.encoder.inputs)))
+        cohorts = CohortModel(clicks, range(len(model.encoder.inputs)), start=self.start)
         scale = 1.0
         if not (self.corrects or self.mature):
             # A model that ignores the delay follows the same changes, and keeps its own bias.

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,16 +10,15 @@ from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats
 from defcvr.data.weights import sampling_noise, worth
 from defcvr.errors import NotApplicableError
-from defcvr.estimators.additive.backfitting import Prior
+from defcvr.estimators.additive.pilot import Pilot
 from defcvr.estimators.auto.blend import Blend, grow_trees
-from defcvr.estimators.auto.evidence import Evidence, recent
+from defcvr.estimators.auto.evidence import Evidence, recency
 from defcvr.estimators.auto.ids import lasting_share, with_ids_scaled
 from defcvr.estimators.auto.later import Later
-from defcvr.estimators.auto.search import Candidate, Search
+from defcvr.estimators.auto.learner import Learner
 from defcvr.estimators.base import Fit
-from defcvr.estimators.boosted.growing import Rows
+from defcvr.estimators.likelihood import Rows
 from defcvr.estimators.replay import replayed
-from defcvr.serving.predictor import Predictor
 
 _HALF_LIVES = (1 / 3, 1 / 10)
 """As shares of the log's span. They are tried in turn, for as long as each beats the last."""
@@ -32,59 +32,62 @@ class Choices:
 
     Attributes:
         searched: The best fit that has not seen the validation rows, and its loss on them.
-        candidates: Those to average.
+        candidates: The learner's, for the last fit.
         pairs: Whether pairs of fields may have biases.
         half_life: Of a click's weight to the trees, in days; None if all weigh the same.
         id_share: Of the effects of ids, how much holds on later clicks.
     """
 
     searched: Fit
-    candidates: list[Candidate] = field(default_factory=list)
+    candidates: list[Any] = field(default_factory=list)
     pairs: bool = True
     half_life: float | None = None
     blend: Blend = field(default_factory=Blend)
     id_share: float = 1.0
 
 
-def choose(search: Search, evidence: Evidence, data: Dataset, sample: Dataset) -> Choices:
+def choose(learner: Learner[Any], evidence: Evidence, data: Dataset, sample: Dataset) -> Choices:
     """For a last fit to `data`, by fits to a `sample` of it."""
     if not data.unbiased_validation and (replay := replayed(sample)):
         with suppress(NotApplicableError):  # Such as no mature row yet, on the earlier day.
-            return _by_later_clicks(search, evidence, data, replay)
-    fits = search.run(sample, evidence.prior(sample, pairs=True))
+            return _by_later_clicks(learner, evidence, data, replay)
+    fits = learner.run(sample, evidence.pilot(sample).with_pairs())
     best = min(fits.values(), key=lambda one: one.score)
     held_out = replace(data.validation, propensity=None)
     clicks = worth(held_out).sum() / sampling_noise(held_out)
-    return Choices(best, search.choose({c: one.score * clicks for c, one in fits.items()}, data))
+    return Choices(best, learner.choose({c: one.score * clicks for c, one in fits.items()}, data))
 
 
-def _by_later_clicks(search: Search, evidence: Evidence, data: Dataset, replay: Dataset) -> Choices:
-    prior, later, pairs = evidence.prior(replay, pairs=True), evidence.later(replay), True
-    if prior.pairs:
-        plain = evidence.prior(replay, pairs=False)
-        pairs = later.evidence(_losses(later, plain) - _losses(later, prior)) > 0
-        prior = prior if pairs else plain
+def _by_later_clicks(
+    learner: Learner[Any], evidence: Evidence, data: Dataset, replay: Dataset
+) -> Choices:
+    plain, later = evidence.pilot(replay), evidence.later(replay)
+    pilot, plain_losses = plain.with_pairs(), _losses(later, plain)
+    pairs = not pilot.pairs or later.evidence(plain_losses - _losses(later, pilot)) > 0
+    pilot = pilot if pairs else plain
 
-    fits = search.run(replay, prior)
+    fits = learner.run(replay, pilot)
     if not (models := {c: one.model for c, one in fits.items() if not one.failed}):
         return Choices(next(iter(fits.values())))
-    codes = later.table.wide_codes()
-    losses = {c: evidence.later(replay, m).losses(m.logit(codes)) for c, m in models.items()}
+    losses = {
+        candidate: replace(evidence, paces=model.delay)
+        .later(replay)
+        .losses(model.logit(later.codes))
+        for candidate, model in models.items()
+    }
     simplest = next(iter(losses.values()))
     nats = {c: later.evidence(each - simplest) for c, each in losses.items()}
-    candidates = search.choose(dict.fromkeys(fits, np.inf) | nats, data)
+    candidates = learner.choose(dict.fromkeys(fits, np.inf) | nats, data)
     searched = fits.get(candidates[0]) or fits[min(nats, key=nats.__getitem__)]
 
-    model, later = searched.model, evidence.later(replay, searched.model)
-    half_life, blend, id_share = None, Blend(), 1.0
-    if search.is_free and evidence.suits_trees:
-        half_life = _half_life(evidence, replay, model, later)
-        rows = evidence.rows(recent(replay, half_life), model)
-        trees = grow_trees(data.encoder, rows, prior, search.trial.seed, later)
+    model, half_life, blend, id_share = searched.model, None, Blend(), 1.0
+    if learner.is_free and evidence.suits_trees and learner.trial.weight_decay is None:
+        half_life = _half_life(plain, plain_losses, later)
+        trees = grow_trees(pilot, pilot.rows, half_life, learner.trial.seed, later)
         id_share = lasting_share(model, later)
         model = with_ids_scaled(model, id_share)
         blend = Blend.judged(model, trees, later)
-        model = blend.of(model, trees, replay.train.wide_codes())
+        model = blend.of(model, trees, replay)
 
     validation = Rows.held_out(data.validation, data)
     score = {"val/log_loss": validation.loss(data.validation.apply(model.logit))}
@@ -92,18 +95,17 @@ def _by_later_clicks(search: Search, evidence: Evidence, data: Dataset, replay: 
     return Choices(searched, candidates, pairs, half_life, blend, id_share)
 
 
-def _losses(later: Later, prior: Prior) -> Floats:
-    return later.losses(later.table.apply(prior.estimate.logit))
+def _losses(later: Later, pilot: Pilot) -> Floats:
+    return later.losses(pilot.estimate.logit(later.codes))
 
 
-def _half_life(evidence: Evidence, replay: Dataset, model: Predictor, later: Later) -> float | None:
-    def losses(half_life: float | None) -> Floats:
-        return _losses(later, evidence.prior(recent(replay, half_life), False, model))
-
-    best, least = None, losses(None)
+def _half_life(pilot: Pilot, least: Floats, later: Later) -> float | None:
+    """`least` are the pilot's own losses."""
+    best, table = None, pilot.rows.table
     for share in _HALF_LIVES:
-        half_life = share * float(replay.train.elapsed.max())
-        if later.evidence(least - (tried := losses(half_life))) < _CLEARLY:
+        half_life = share * float(table.elapsed.max())
+        tried = _losses(later, pilot.with_weights(recency(table, half_life)))
+        if later.evidence(least - tried) < _CLEARLY:
             break
         best, least = half_life, tried
     return best

@@ -8,8 +8,8 @@ from defcvr.config.spec import ComponentSpec
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats
 from defcvr.data.weights import effective_share
-from defcvr.selection import Selection
 
+_UNCORRECTED = {"_target_": "defcvr.selection.Selection"}
 _FLOORS = (0.01, 0.02, 0.05, 0.1, 0.2)
 """Tried in turn. A floor trades bias for variance, so the lowest that will do is taken."""
 _LEAST_EFFECTIVE = 0.1
@@ -27,12 +27,14 @@ class Correction:
         offset: Whether the intercept is to be set from the random sample. If positives are `k`
             times as likely to be observed as negatives, the observed log odds are the true ones
             plus `log k`, whatever the features: one constant undoes it, and no row needs a weight.
+        is_given: Whether the user has chosen it.
     """
 
     selection: ComponentSpec
     note: str
     floor: float | None = None
     offset: bool = False
+    is_given: bool = False
 
     def propensity(self, raw: Floats | None) -> Floats | None:
         return None if raw is None or self.floor is None else _floored(raw, self.floor)
@@ -44,8 +46,8 @@ def _floored(propensity: Floats, floor: float) -> Floats:
 
 def choose_correction(data: Dataset, given: ComponentSpec) -> Correction:
     """`given` is the preset's selection correction; any but none is the user's own choice."""
-    if given.resolve(Selection) is not Selection:
-        return Correction(given, "Selection: corrected as set by selection=.")
+    if given.config() != _UNCORRECTED:
+        return Correction(given, "Selection: corrected as set by selection=.", is_given=True)
     if data.unbiased_validation:
         count, positives = len(data.validation), int(data.validation.converted.sum())
         if min(positives, count - positives) < _LEAST_OF_EACH:

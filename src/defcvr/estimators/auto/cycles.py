@@ -11,13 +11,14 @@ from defcvr.data.weights import evidence_weights
 from defcvr.estimators.additive.backfitting import Backfit
 from defcvr.estimators.additive.clumps import Cells
 from defcvr.estimators.additive.effects import Effects
+from defcvr.estimators.likelihood import Likelihood
 from defcvr.serving.members import Additive, Fields
 
 _LEAST_EVIDENCE = 5.0
 """A log Bayes factor of 150 to 1, since from then on a bid depends on the clock."""
 _LEAST_TURNS = 3
 """In fewer turns of a cycle, a step or a sale could pass for it."""
-_WEEK, _SWEEPS = 7, 5
+_WEEK, _SWEEPS = 7, 3
 
 
 def find_cycles(table: Table, encoder: Encoder, arrived: Floats, pilot: Additive) -> Additive:
@@ -45,7 +46,8 @@ def find_cycles(table: Table, encoder: Encoder, arrived: Floats, pilot: Additive
         for part in (table.converted, expit(logits) * arrived)
     )
     level = logit_shift(seen / due, expit(logits).clip(1e-9, 0.999), weight)[days]
-    fitted = Backfit(table.converted, arrived, weight * inner, logits - pilot.intercept + level)
+    likelihood = Likelihood(table.converted, arrived, weight * inner)
+    fitted = Backfit(likelihood.derivatives, 0.0, logits + level)
     terms = {at: Effects(Cells(codes[:, at], size, days)) for at, size in columns.items()}
     fitted.sweep([*terms.values()], _SWEEPS)
     tables: dict[Fields, Floats] = {}

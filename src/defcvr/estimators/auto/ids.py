@@ -9,8 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from defcvr.estimators.auto.later import Later
-from defcvr.serving.members import Additive, Member
-from defcvr.serving.networks import BackboneNetwork
+from defcvr.serving.members import Additive
 from defcvr.serving.predictor import Predictor
 
 _LEAST_VALUES = 200
@@ -20,10 +19,9 @@ _USUAL, _SPREAD = 0.85, 0.1
 
 
 def lasting_share(model: Predictor, later: Later) -> float:
-    """By regression on clicks that the `model`, a factorization machine, has not seen."""
-    codes = later.table.wide_codes()
-    rest = with_ids_scaled(model, 0).logit(codes)
-    ids = model.logit(codes) - rest
+    """By regression on clicks that the `model`, whose biases come first, has not seen."""
+    rest = with_ids_scaled(model, 0).logit(later.codes)
+    ids = model.logit(later.codes) - rest
     if np.ptp(ids) < 1e-4:
         return 1.0
     share = later.slopes([rest, ids], np.array([1, _USUAL]), np.full(2, _SPREAD))[1]
@@ -34,12 +32,10 @@ def with_ids_scaled(model: Predictor, share: float) -> Predictor:
     """The model with the biases of its ids, and of their pairs, times `share`."""
     if share == 1:
         return model
-    first, *others = model.members
-    parts: tuple[Member, ...] = first.split() if isinstance(first, BackboneNetwork) else (first,)
-    biases = parts[0]
+    biases, *others = model.members
     assert isinstance(biases, Additive)
     tables = {
         fields: table * share if max(table.shape) > _LEAST_VALUES else table
         for fields, table in biases.tables.items()
     }
-    return replace(model, members=(replace(biases, tables=tables), *parts[1:], *others))
+    return replace(model, members=(replace(biases, tables=tables), *others))

@@ -5,13 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from defcvr.data.table import Floats, Index
+from defcvr.data.table import Codes, Floats, Index
 from defcvr.estimators.additive.clumps import click_days
-from defcvr.estimators.boosted.growing import Rows
-from defcvr.metrics.scores import log_losses
+from defcvr.estimators.likelihood import Rows
 
-_LEVELLING_STEPS = 3
-"""Of Fisher scoring. A model's level is off by much less than a logit."""
+_LEVELLING_STEPS, _SETTLED = 3, 0.03
+"""Of Fisher scoring. After a step that small, the level is off by under a thousandth."""
 
 
 @dataclass(frozen=True)
@@ -19,17 +18,19 @@ class Later(Rows):
     """Every model is judged at its best level, since the cohort model sets that afterwards."""
 
     @cached_property
+    def codes(self) -> Codes:
+        return self.table.wide_codes()
+
+    @cached_property
     def _days(self) -> Index:
         return click_days(self.table)
 
     def losses(self, logits: Floats | float) -> Floats:
-        """Each row's, times its weight."""
         for _ in range(_LEVELLING_STEPS):
-            logits = logits + self.level_step(logits)
-        return self.weight * log_losses(self.cvr(logits) * self.arrived, self.table.converted)
-
-    def loss(self, logits: Floats | float) -> float:
-        return float(self.losses(logits).sum() / self.weight.sum())
+            logits = logits + (step := self.level_step(logits))
+            if abs(step) < _SETTLED:
+                break
+        return super().losses(logits)
 
     def evidence(self, gains: Floats) -> float:
         """The sum of the rows' gains in log likelihood, over their design effect."""
@@ -46,10 +47,13 @@ class Later(Rows):
         start, precision = np.r_[self.intercept(), means], np.diag(np.r_[10, spreads] ** -2.0)
         slopes = start.copy()
         for _ in range(12):  # Fisher scoring.
-            gradient, curvature = self.derivatives(design @ slopes)
-            information, scores = (design.T * curvature) @ design, design.T * gradient
+            score, curvature = self.derivatives(design @ slopes)
+            information, scores = (design.T * curvature) @ design, design.T * score
             scores -= np.outer(scores.sum(1), curvature / curvature.sum())
             clumping = max(map(self._design_effect, scores[1:], information.diagonal()[1:]))
-            pull = gradient @ design / clumping + precision @ (slopes - start)
-            slopes -= np.linalg.solve(information / clumping + precision, pull).clip(-1, 1)
+            pull = score @ design / clumping - precision @ (slopes - start)
+            step = np.linalg.solve(information / clumping + precision, pull).clip(-1, 1)
+            slopes += step
+            if np.abs(step).max() < 1e-3:
+                break
         return slopes[1:]

@@ -1,31 +1,32 @@
 """The steps of `method=auto`; docs/auto.md explains them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from scipy.special import expit
 
-from defcvr.backbones import Backbone, LogisticRegression, as_backbone
 from defcvr.cohorts.clicks import RowModel
+from defcvr.config.recipe import Recipe
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
-from defcvr.delays import Delay, Mature, Oracle
 from defcvr.errors import DefcvrError, counted
-from defcvr.estimators.additive.backfitting import Prior
+from defcvr.estimators.additive.pilot import Pilot
 from defcvr.estimators.auto.blend import grow_trees
 from defcvr.estimators.auto.change import Change, describe_level
 from defcvr.estimators.auto.choices import Choices, choose
 from defcvr.estimators.auto.correction import choose_correction
 from defcvr.estimators.auto.cycles import find_cycles
-from defcvr.estimators.auto.evidence import Evidence, recent
+from defcvr.estimators.auto.delay_use import DelayUse
+from defcvr.estimators.auto.evidence import Evidence
 from defcvr.estimators.auto.ids import with_ids_scaled
+from defcvr.estimators.auto.learner import Learner
 from defcvr.estimators.auto.level import with_mean
-from defcvr.estimators.auto.search import Search
-from defcvr.estimators.base import Estimator, Fit, FitContext, untrained_delay
+from defcvr.estimators.auto.newton import Newton
+from defcvr.estimators.base import Estimator, Fit, FitContext
 from defcvr.serving.members import Additive
-from defcvr.serving.networks import BackboneNetwork
-from defcvr.serving.predictor import Predictor
 
+_USUAL_BACKBONE = {"_target_": "defcvr.backbones.FM", "dim": 8}
 _SEARCH_ROWS = 400_000
 """Choices are made on a sample of this size, so that their time does not grow with the log."""
 _TREE_ROWS = 1_000_000
@@ -38,91 +39,119 @@ class Auto(Estimator):
     def fit(self, data: Dataset, trials: Sequence[Trial], context: FitContext) -> list[Fit]:
         if self.recipe.scheduler:
             raise DefcvrError("method=auto anneals its own learning rate. Remove scheduler=.")
-        backbone = as_backbone(self.recipe.backbone, biases=True)
-        if not backbone.resolve(Backbone).side_features:
-            data = replace(data, encoder=data.encoder.without_attributes())
-        correction = choose_correction(data, self.recipe.selection)
-        recipe = replace(self.recipe, backbone=backbone, selection=correction.selection)
-        fits = []
+        recipe = self.recipe
+        if recipe.backbone.config() != _USUAL_BACKBONE:
+            from defcvr.backbones import Backbone, as_backbone
+
+            recipe = replace(recipe, backbone=as_backbone(recipe.backbone, biases=True))
+            if not recipe.backbone.resolve(Backbone).side_features:
+                data = replace(data, encoder=data.encoder.without_attributes())
+        evidence = Evidence(DelayUse.of(recipe, data), choose_correction(data, recipe.selection))
+        recipe = replace(recipe, selection=evidence.correction.selection)
+        start, fits = _Start.of(data, evidence), []
         for at, trial in enumerate(trials):
             own = replace(context, loggers=context.loggers[at : at + 1])
-            search = Search(recipe, trial, own, correction.offset)
-            fits.append(_Steps(search, Evidence(recipe, correction, trial.weight_decay)).fit(data))
+            if not _needs_gradients(recipe, trial, own, start):
+                fit = _fit(Newton(trial, start.evidence), start)
+                fit = replace(fit, curves=[{"epoch": 0, "val/log_loss": fit.score}])
+                for logger in own.loggers:
+                    fit.log_to(logger)
+            else:
+                from defcvr.estimators.auto.search import Search
+
+                fit = _fit(Search(recipe, trial, own, evidence.correction.offset), start)
+            fits.append(fit)
         return fits
 
 
 @dataclass(frozen=True)
-class _Steps:
-    """One trial of `auto`."""
+class _Start:
+    """What all trials share. Ratings have only the first two: their times are simulated.
 
-    search: Search
+    Attributes:
+        data: With what time explains as each row's `offset`.
+        pilot: The fit before that was known.
+        cycles: The part of the offsets that recurs.
+    """
+
+    data: Dataset
     evidence: Evidence
+    change: Change | None = None
+    pilot: Pilot | None = None
+    cycles: Additive = field(default_factory=lambda: Additive(0.0))
 
-    def fit(self, data: Dataset) -> Fit:
-        recipe, correction = self.search.recipe, self.evidence.correction
-        delay, change, cycles = recipe.delay.resolve(Delay), None, Additive(0.0)
-        if not data.unbiased_validation:  # The click times of ratings are simulated, and steady.
-            untrained_delay(recipe, data).rows(data)  # If it does not apply, it says so first.
-            change = Change(correction, delay is Mature, delay.corrects or delay is Oracle)
-            data, cycles = self._without_time(data, change)
-
-        choices = choose(self.search, self.evidence, data, data.sampled(_SEARCH_ROWS))
-        if choices.searched.failed:
-            return choices.searched
-        keeps_validation = data.unbiased_validation or delay is Oracle
-        whole = data if keeps_validation else data.with_validation_in_training()
-        prior = self.evidence.prior(whole, choices.pairs)
-        final = self.search.averaged(whole, prior, choices.candidates)
-        if final.failed:
-            return final
-
-        model = self._blended(final.model, whole, prior, choices)
-        if correction.offset:
-            model = with_mean(model, data.validation.wide_codes(), data.validation.converted)
-        if cycles.tables:
-            model = replace(model, members=(*model.members, cycles))
-        notes = [correction.note, *_describe(prior, model, choices, cycles)]
-        if change:
-            model = change.levelled(model, whole)
-            notes += describe_level(model, whole.train)
-        # The last fit has seen the validation rows, so the score before it is the honest one.
-        facts = {"val/log_loss": choices.searched.score, "train/members": len(choices.candidates)}
-        curves = choices.searched.curves
-        return Fit(self.search.trial, model, final.facts | facts, curves, tuple(notes))
-
-    def _without_time(self, data: Dataset, change: Change) -> tuple[Dataset, Additive]:
-        """The data with what time explains as each row's `offset`, and the part that recurs."""
-        sample, curve = data.sampled(_SEARCH_ROWS), data.curve
-        pilot, rows = self.evidence.prior(sample, pairs=False).estimate, self.evidence.rows(sample)
-        cycles = find_cycles(rows.table, data.encoder, rows.arrived, pilot)
+    @classmethod
+    def of(cls, data: Dataset, evidence: Evidence) -> "_Start":
+        if data.unbiased_validation:
+            return cls(data, evidence)
+        delay, curve = evidence.delay, data.curve
+        delay.rows(data)  # If it does not apply, it says so first.
+        change = Change(evidence.correction, delay.is_mature, delay.corrects or delay.is_oracle)
+        pilot = evidence.pilot(data.sampled(_SEARCH_ROWS))
+        effects = pilot.estimate
+        cycles = find_cycles(pilot.rows.table, data.encoder, pilot.rows.arrived, effects)
         model = RowModel(
-            lambda codes: expit(pilot.logit(codes) + cycles.logit(codes)),
+            lambda codes: expit(effects.logit(codes) + cycles.logit(codes)),
             lambda _, age: curve.arrived(age),
         )
-        return change.with_offsets(data, model, cycles), cycles
-
-    def _blended(
-        self, model: Predictor, data: Dataset, prior: Prior, choices: Choices
-    ) -> Predictor:
-        blend, trees = choices.blend, None
-        if blend.share:
-            rows = self.evidence.rows(recent(data.sampled(_TREE_ROWS), choices.half_life), model)
-            trees = grow_trees(data.encoder, rows, prior, self.search.trial.seed, blend.rounds)
-        model = with_ids_scaled(model, choices.id_share)
-        return blend.of(model, trees, data.sampled(_SEARCH_ROWS).train.wide_codes())
+        timed, change = change.with_offsets(data, model, cycles)
+        return cls(timed, evidence.with_paces(data), change, pilot, cycles)
 
 
-def _describe(prior: Prior, model: Predictor, choices: Choices, cycles: Additive) -> list[str]:
-    columns, blend = model.encoder.columns, choices.blend
+def _needs_gradients(recipe: Recipe, trial: Trial, context: FitContext, start: _Start) -> bool:
+    """Whether the data is ratings, or the user has set something that only Lightning can honour."""
+    trainer, evidence = context.trainer, start.evidence
+    return bool(
+        start.data.unbiased_validation
+        or recipe.backbone.config() != _USUAL_BACKBONE
+        or not evidence.delay.is_usual
+        or evidence.correction.is_given
+        or trial != Trial(trial.seed)
+        or recipe.callbacks
+        or trainer.lightning
+        or trainer.distributed
+        or trainer.accelerator != "cpu"
+    )
+
+
+def _fit(learner: Learner[Any], start: _Start) -> Fit:
+    data, evidence, cycles = start.data, start.evidence, start.cycles
+    choices = choose(learner, evidence, data, data.sampled(_SEARCH_ROWS))
+    if choices.searched.failed:
+        return choices.searched
+    keeps_validation = data.unbiased_validation or evidence.delay.is_oracle
+    whole = data if keeps_validation else data.with_validation_in_training()
+    pilot = evidence.pilot(whole, start.pilot)
+    pilot = pilot.with_pairs() if choices.pairs else pilot
+    final = learner.final(whole, pilot, choices.candidates)
+    if final.failed:
+        return final
+
+    model, blend, trees = with_ids_scaled(final.model, choices.id_share), choices.blend, None
+    if blend.share:
+        rows = evidence.rows(whole.sampled(_TREE_ROWS))
+        trees = grow_trees(pilot, rows, choices.half_life, learner.trial.seed, blend.rounds)
+    model = blend.of(model, trees, whole)
+    if evidence.correction.offset:
+        random = data.validation
+        model = with_mean(model, random.apply(model.logit), float(random.converted.mean()))
+    if cycles.tables:
+        model = replace(model, members=(*model.members, cycles))
+    notes = [evidence.correction.note, *_describe(pilot, final.notes[0], choices, cycles)]
+    if start.change:
+        model = start.change.levelled(model, whole)
+        notes += describe_level(model, whole.train)
+    # The last fit has seen the validation rows, so the score before it is the honest one.
+    facts = {"val/log_loss": choices.searched.score, "train/members": len(choices.candidates)}
+    return Fit(learner.trial, model, final.facts | facts, choices.searched.curves, tuple(notes))
+
+
+def _describe(pilot: Pilot, rest: str, choices: Choices, cycles: Additive) -> list[str]:
+    """`rest` is what the model has beside its biases."""
+    columns, blend = pilot.encoder.columns, choices.blend
     biases = "a bias for each value"
-    if pairs := [f"{columns[a].name} x {columns[b].name}" for a, b in prior.pairs]:
+    if pairs := [f"{columns[a].name} x {columns[b].name}" for a, b in pilot.pairs]:
         biases += f", and for each combination of {', '.join(pairs)}"
-    rest = "no embeddings"
-    for member in model.members:
-        if isinstance(member, BackboneNetwork) and not isinstance(
-            member.module, LogisticRegression
-        ):
-            rest = f"embeddings too, averaged over {len(choices.candidates)} fit(s)"
     if blend.share:
         rest += f"; blended with {counted(blend.rounds, 'tree')}, which weigh {blend.share:.0%}"
     notes = [f"Model: {biases}; {rest}."]

@@ -12,7 +12,7 @@ from defcvr.data.dataset import Dataset
 from defcvr.data.table import Table
 from defcvr.delays import Censored
 from defcvr.errors import NotApplicableError
-from defcvr.estimators.additive.backfitting import Prior
+from defcvr.estimators.additive.prior import Prior
 from defcvr.estimators.auto.level import matching_offset
 from defcvr.methods.base import Method
 from defcvr.stacking import Batch, Setup
@@ -68,4 +68,7 @@ class Shrunk(Method):
 
     def validation_logit(self, batch: Batch) -> Tensor:
         logit = super().validation_logit(batch)
-        return logit + matching_offset(logit, batch.converted) if self.offset else logit
+        if not self.offset:
+            return logit
+        mean = batch.converted.float().mean().item()
+        return logit + logit.new_tensor(matching_offset(logit.float().numpy(force=True), mean))

@@ -17,7 +17,8 @@ from defcvr.data.weights import evidence_weights
 from defcvr.delays import FSIW, ULC, Delay, SharedCurve
 from defcvr.errors import DefcvrError, NotApplicableError, counted, suggest
 from defcvr.estimators.base import Estimator, Fit, FitContext, untrained_setup, unused_columns
-from defcvr.estimators.boosted.growing import FIXED, PARAMETERS, Rows, grow
+from defcvr.estimators.boosted.growing import FIXED, PARAMETERS, grow
+from defcvr.estimators.likelihood import Rows
 from defcvr.estimators.replay import replayed
 from defcvr.selection import IPS, SNIPS, Selection
 from defcvr.selection.base import training_rows
@@ -83,9 +84,7 @@ class BoostedTrees(Estimator):
             fits.append(replace(fit, facts=facts | fit.facts, notes=(*fit.notes, *notes)))
         logged = fits if len(context.loggers) == len(fits) else [min(fits, key=lambda f: f.score)]
         for logger, fit in zip(context.loggers, logged, strict=False):
-            for row in fit.curves:
-                logger.log_metrics(row, int(row["epoch"]))
-            logger.finalize("success")
+            fit.log_to(logger)
         return fits
 
     def _prepared(self, data: Dataset) -> tuple[Rows, dict[str, float], tuple[str, ...]]:

@@ -1,27 +1,17 @@
-"""LightGBM on the censored likelihood, in which a row has converted with chance `p F`.
-
-With `a = (1 - p) / (1 - p F)`, the logit has the gradient `-a (y - p F)` and the Fisher information
-`a p F (1 - p)`. Where `F` is 1, that is the usual cross-entropy.
-"""
+"""LightGBM on the censored likelihood."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
-from scipy.special import expit, logit
 
-from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import Encoder
 from defcvr.data.table import Floats, Table
-from defcvr.data.weights import worth
-from defcvr.estimators.additive.backfitting import score_and_information
-from defcvr.metrics.scores import log_losses
+from defcvr.estimators.likelihood import Rows
 from defcvr.serving.trees import Features, Tree, Trees
 from defcvr.system.progress import progress
-from defcvr.system.threads import lightgbm_threads
+from defcvr.system.threads import lightgbm_threads, thread_count
 
 PARAMETERS: dict[str, Any] = {
     "learning_rate": 0.05,
@@ -61,48 +51,6 @@ _PATIENCE = 50
 _ROWS_AT_ONCE = 2**18
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A table's rows, with each one's `F` and the number of clicks that it is worth."""
-
-    table: Table
-    arrived: Floats
-    weight: Floats
-
-    @classmethod
-    def held_out(cls, table: Table, data: Dataset) -> "Rows":
-        """To be scored as every method's validation rows are, whatever its corrections."""
-        return cls(table, data.curve.arrived(table.elapsed), worth(table))
-
-    def cvr(self, logits: Floats | float) -> Floats:
-        return expit(logits + self.table.columns.get("offset", np.float64(0)))
-
-    def loss(self, logits: Floats | float) -> float:
-        losses = log_losses(self.cvr(logits) * self.arrived, self.table.converted)
-        return float(np.average(losses, weights=self.weight))
-
-    def derivatives(self, logits: Floats | float) -> tuple[Floats, Floats]:
-        """The loss's gradient and Fisher information, with ULC's labels if the table has them."""
-        label: Any = self.table.columns.get("corrected_label", self.table.converted)
-        score, information = score_and_information(
-            self.cvr(logits), label, self.arrived, self.weight
-        )
-        return -score, information
-
-    def level_step(self, logits: Floats | float) -> float:
-        """One step of Fisher scoring for a constant added to the logits."""
-        gradient, information = self.derivatives(logits)
-        return -float(np.clip(gradient.sum() / (information.sum() + 1e-12), -1, 1))
-
-    def intercept(self) -> float:
-        """The constant logit that fits best, by Fisher scoring from the base rate."""
-        rate = self.weight @ self.table.converted / (self.weight @ self.arrived)
-        intercept = float(logit(np.clip(rate, 1e-6, 0.99)))
-        for _ in range(5):
-            intercept += self.level_step(intercept)
-        return intercept
-
-
 def grow(
     encoder: Encoder,
     table: Table,
@@ -123,7 +71,7 @@ def grow(
             `argmin`, and keep the trees up to that. None keeps all `rounds`.
         least: So many rounds are kept in any case.
     """
-    threads = lightgbm_threads(torch.get_num_threads())
+    threads = lightgbm_threads(thread_count())
     import lightgbm
 
     rows, features = Rows(table, arrived, weight), Features.of(encoder)
@@ -143,10 +91,14 @@ def grow(
         curve.append(validation.loss(intercept + logits))
         return "loss", curve[-1], False
 
+    def objective(logits: Any, _: Any) -> tuple[Floats, Floats]:
+        score, information = rows.derivatives(intercept + logits)
+        return np.negative(score, out=score), information
+
     kept = best = 0
     with progress("Growing trees", rounds) as advance:
         for done in range(1, rounds + 1):
-            booster.update(fobj=lambda logits, _: rows.derivatives(intercept + logits))
+            booster.update(fobj=objective)
             advance()
             if validation:
                 booster.eval_valid(record)

@@ -1,0 +1,132 @@
+"""A factorisation machine's embeddings, by alternating least squares on what a fit has left.
+
+To the second order, an interaction `u_a u_b` of the codes `a` and `b` adds
+
+    S_ab u_a u_b - I_ab (u_a u_b) ** 2 / 2
+
+to the log likelihood, where `S` and `I` sum the score and the information of the rows that have
+both. So the rows are read once, and dimensions are then found one after another in those two
+tables. Each `u` has a normal posterior, and each field's prior a variance of its own (variational
+Bayes), by which a dimension of mere noise shrinks to nothing and ends the search.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from defcvr.data.table import Floats, Index, sums
+from defcvr.estimators.additive.backfitting import Backfit
+from defcvr.serving.factors import Factors
+from defcvr.serving.vectors import FieldVectors
+
+_MOST_DIMENSIONS = 8
+_MOST_CODES, _CELLS_PER_ROW = 4000, 20
+"""Only the codes with the most information get embeddings, so that the tables stay small."""
+_START = 0.3
+"""The size of the embeddings while the direction is sought."""
+_SEEKING_SWEEPS, _FITTING_SWEEPS = 5, 10
+_LEAST_GAIN = 3.0
+"""In the evidence's lower bound, for a further dimension."""
+
+
+class _Tables:
+    """`S` and `I`, over the chosen codes of all fields.
+
+    Attributes:
+        chosen: For each field, those codes.
+        blocks: For each field, where they stand in the tables.
+        places: For each field, each row's place among them; one past the last if it has none.
+    """
+
+    def __init__(self, codes: Sequence[Index], score: Floats, information: Floats) -> None:
+        held = [sums(column, information) for column in codes]
+        count = min(_MOST_CODES, math.isqrt(_CELLS_PER_ROW * len(score)))
+        least = np.sort(np.concatenate([np.zeros(count + 1), *held]))[-count - 1]
+        self.chosen = [np.flatnonzero(each > least) for each in held]
+        edges = np.cumsum([0, *map(len, self.chosen)])
+        self.blocks, self.places = [slice(*ends) for ends in pairwise(edges)], []
+        for column, each, chosen in zip(codes, held, self.chosen, strict=True):
+            place = np.full(len(each), len(chosen))
+            place[chosen] = np.arange(len(chosen))
+            self.places.append(place.take(column))
+        self.score, self.information = np.zeros((2, edges[-1], edges[-1]), np.float32)
+        for a, b in combinations(range(len(codes)), 2):
+            height, width = len(self.chosen[a]) + 1, len(self.chosen[b]) + 1
+            cell = self.places[a] * width + self.places[b]
+            for table, values in ((self.score, score), (self.information, information)):
+                block = sums(cell, values, height * width).reshape(height, width)[:-1, :-1]
+                table[self.blocks[a], self.blocks[b]] = block
+                table[self.blocks[b], self.blocks[a]] = block.T
+
+    def next_dimension(self, random: np.random.Generator) -> Floats | None:
+        """The strongest that is left, which is then taken out of `S`."""
+        mean = random.normal(0, _START, len(self.score)).astype(np.float32)
+        square, blocks = mean**2, [block for block in self.blocks if block.stop > block.start]
+        spread = np.full_like(mean, _START**2)
+        for sweep in range(_SEEKING_SWEEPS + _FITTING_SWEEPS):
+            for block in blocks:
+                variance = 1 / (self.information[block] @ square + 1 / spread[block])
+                mean[block] = variance * (self.score[block] @ mean)
+                square[block] = mean[block] ** 2 + variance
+                if sweep >= _SEEKING_SWEEPS:
+                    spread[block] = square[block].mean()
+            if sweep < _SEEKING_SWEEPS:  # As in a power iteration.
+                mean *= _START / max(float(mean.std()), 1e-12)
+                square = mean**2
+        fit = mean @ self.score @ mean / 2 - square @ self.information @ square / 4
+        variance = np.maximum(square - mean**2, 1e-12)
+        if not fit - np.log(spread / variance).sum() / 2 > _LEAST_GAIN:
+            return None
+        self.score -= self.information * np.outer(mean, mean)
+        return mean
+
+    def interactions(self, vector: Floats) -> Floats:
+        """For each row, the sum of `u_a u_b` over its pairs of codes."""
+        before, total = np.zeros((2, len(self.places[0])), np.float32)
+        for block, place in zip(self.blocks, self.places, strict=True):
+            own = np.append(vector[block], np.float32(0)).take(place)
+            total += own * before
+            before += own
+        return total
+
+
+def find_embeddings(
+    fitted: Backfit, codes: Mapping[int, Index], sizes: Sequence[int], shares: Floats
+) -> Factors | None:
+    """Adds them to the fit's sums. None if not even one dimension is worth having.
+
+    Args:
+        codes: Those of the fields that may interact, by position.
+        shares: How much of each row's evidence counts.
+    """
+    if len(codes) < 2:
+        return None
+    tables = _Tables([*codes.values()], *(shares * each for each in fitted.derivatives()))
+    random = np.random.default_rng(0)
+    vectors: list[Floats] = []
+    while len(vectors) < _MOST_DIMENSIONS and (found := tables.next_dimension(random)) is not None:
+        vectors.append(found)
+    if not vectors:
+        return None
+    terms = np.stack([tables.interactions(vector) for vector in vectors])
+    scales = _scales(fitted, terms, shares)
+    fitted.sums += scales @ terms
+    table, starts = np.zeros((sum(sizes), len(vectors)), np.float32), np.cumsum([0, *sizes])
+    for at, chosen, block in zip(codes, tables.chosen, tables.blocks, strict=True):
+        table[starts[at] + chosen] = np.transpose(vectors)[block] * np.sqrt(scales)
+    return Factors(FieldVectors(table, tuple(sizes)))
+
+
+def _scales(fitted: Backfit, terms: Floats, shares: Floats) -> Floats:
+    """By Fisher scoring on the rows, as the tables count twice what two similar fields share."""
+    scales = np.zeros(len(terms))
+    for _ in range(3):
+        score, information = (
+            shares * x for x in fitted.derivatives_at(fitted.sums + scales @ terms)
+        )
+        centred = terms - (terms @ information / information.sum())[:, None]
+        step = np.linalg.lstsq((centred * information) @ centred.T, centred @ score)[0]
+        scales = np.clip(scales + step, 0, 1)
+    return scales
