@@ -160,10 +160,18 @@ class StackedModule(LightningModule, ABC):
         assert optimiser is not None
         callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
         listeners = [each for each in callbacks if isinstance(each, StepCallback)]
+        tables = [each for each in self.modules() if isinstance(each, Embedding) and each.sparse]
+        for table in tables:
+            table.lookups = []
         for step, batch in enumerate(batches):
-            optimiser.descend(self._total_risk(batch, epoch))
+            self._total_risk(batch, epoch).backward()
+            for table in tables:
+                table.collect_gradient()
+            optimiser.step_and_clear()
             for listener in listeners:
                 listener.on_step_end(step)
+        for table in tables:
+            table.lookups = None
 
     def _total_risk(self, batch: Batch, epoch: int) -> Tensor:
         risk = self.risk(batch, epoch)

@@ -1,6 +1,5 @@
 """Adam with a learning rate and a weight decay for each trial."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
@@ -9,10 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from defcvr.stacking.rows import distinct_rows, put
+from defcvr.stacking.rows import RowSums, put
 
 _FIRST, _SECOND, _EPSILON = 0.9, 0.999, 1e-8
 """Adam's usual decay rates of its two moments, and its guard against division by 0."""
+_STEPS = np.arange(1, 20_000)
+_UNBIAS = (np.sqrt(1 - _SECOND**_STEPS) / (1 - _FIRST**_STEPS)).astype(np.float32)
+"""Adam's factor on each step, for its moments' start at 0. By the last it has rounded to 1."""
 _BLOCK_FLOATS = 32_768
 """For each thread. The six arrays of an update then fit in a second-level cache of 1 MB."""
 
@@ -81,23 +83,25 @@ class StackedAdam(torch.optim.Optimizer):
         self._update()
         return loss
 
-    def descend(self, loss: Tensor) -> None:
-        """`backward`, `step` and `zero_grad`, without the hooks that torch wraps around them."""
-        loss.backward()
+    def step_and_clear(self) -> None:
+        """`step` and `zero_grad`, without the hooks that torch wraps around them."""
         self._update()
         for parameter in self.state:
             parameter.grad = None
 
     @torch.no_grad()
     def _update(self) -> None:
+        row_sums = RowSums()
         for group in self.param_groups:
             lr = _rates(group).to(group["params"][0])
             for parameter in group["params"]:
                 if (gradient := parameter.grad) is not None:
                     state = self.state[parameter]
                     state["step"] += 1
-                    update = _update_rows if gradient.is_sparse else _update_all
-                    update(parameter, gradient, state, lr)
+                    if gradient.is_sparse:
+                        _update_rows(parameter, *row_sums(gradient), state, lr)
+                    else:
+                        _update_all(parameter, gradient, state, lr)
 
 
 def _split(lr: Tensor) -> dict[str, Any]:
@@ -164,8 +168,9 @@ def _blocks(tensors: tuple[Any, ...]) -> Iterable[tuple[Any, ...]]:
     return zip(*parts, strict=True)
 
 
-def _update_rows(parameter: Tensor, gradient: Tensor, state: dict[str, Any], lr: Tensor) -> None:
-    rows, slope = distinct_rows(gradient)
+def _update_rows(
+    parameter: Tensor, rows: Tensor, slope: Tensor, state: dict[str, Any], lr: Tensor
+) -> None:
     missed, unbias = _visit(parameter, rows, state)
     wholes = parameter, state["mean"], state["square"]
     values, mean, square = parts = [whole.index_select(0, rows) for whole in wholes]
@@ -178,10 +183,10 @@ def _update_rows(parameter: Tensor, gradient: Tensor, state: dict[str, Any], lr:
         put(whole, rows, part)
 
 
-def _visit(parameter: Tensor, rows: Tensor, state: dict[str, Any]) -> tuple[Tensor, ...]:
-    """For each row, the steps since its `last` one, and `sqrt(1 - b2^t) / (1 - b1^t)`.
+def _visit(parameter: Tensor, rows: Tensor, state: dict[str, Any]) -> list[Tensor]:
+    """For each row, the steps since its `last` one, and its entry of `_UNBIAS`.
 
-    A row counts its own `visits` as Adam's steps `t`. For so few numbers, NumPy is the faster.
+    A row counts its own `visits` as Adam's steps. For so few numbers, NumPy is the faster.
     """
     shape, index = [1] * (parameter.dim() - 1), rows.cpu().numpy()
     for name in ("visits", "last"):
@@ -189,6 +194,5 @@ def _visit(parameter: Tensor, rows: Tensor, state: dict[str, Any]) -> tuple[Tens
     visits, last = state["visits"].numpy().ravel(), state["last"].numpy().ravel()
     missed, steps = state["step"] - last[index], visits[index] + 1
     visits[index], last[index] = steps, state["step"]
-    unbias = np.sqrt(-np.expm1(steps * math.log(_SECOND))) / -np.expm1(steps * math.log(_FIRST))
-    both = np.concatenate([missed, unbias]).reshape(2, -1, *shape)
-    return torch.from_numpy(both).to(parameter).unbind()
+    unbias = _UNBIAS.take(steps.astype(np.intp) - 1, mode="clip")
+    return [torch.from_numpy(each.reshape(-1, *shape)).to(parameter) for each in (missed, unbias)]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from defcvr.stacking.adam import StackedAdam
-from defcvr.stacking.rows import distinct_rows
+from defcvr.stacking.rows import RowSums
 
 _OWN_SHARE = 0.5
 """Of a batch's information on an effect, the share that counts. The rest is taken to be on the
@@ -39,12 +39,13 @@ class KalmanAdam(StackedAdam):
     @torch.no_grad()
     def observe(self, move: bool = True) -> None:
         """Takes the filtered parameters' gradients. Without `move`, only the variances learn."""
+        row_sums = RowSums()
         for parameter in self._filtered:
             gradient, variance, rows = parameter.grad, self.state[parameter]["variance"], None
             assert gradient is not None
             parameter.grad = None
             if gradient.is_sparse:
-                rows, gradient = distinct_rows(gradient)
+                rows, gradient = row_sums(gradient)
                 variance = variance[rows]
             variance.div_(gradient.square().mul_(variance).mul_(_OWN_SHARE).add_(1))
             if rows is not None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from defcvr.data.encoder import FIRST
-from defcvr.stacking.rows import gather, gather_sums, sum_into_sparse, sum_into_table
+from defcvr.stacking.rows import gather_sums, sum_into_sparse, sum_into_table
 from defcvr.stacking.setup import Setup
 
 
@@ -21,6 +21,10 @@ class Embedding(nn.Module):
         sizes: The fields' sizes, if the codes are not those of `setup.encoder`.
         per_row: If given, this many columns of codes share the one field in `sizes`. Otherwise
             each column is a field, and any further columns (side features) are passed over.
+
+    Attributes:
+        lookups: If a training loop sets this to a list, autograd stops at the rows that were looked
+            up, and the loop calls `collect_gradient`. That takes a tenth off a small sparse step.
     """
 
     offsets: Tensor
@@ -42,6 +46,7 @@ class Embedding(nn.Module):
         self.weight = setup.parameter(total, *shape, std=std, penalty=penalty, factor=factor)
         self.register_buffer("offsets", torch.tensor(starts)[:, None], persistent=False)
         self.sparse = False
+        self.lookups: list[tuple[Tensor, Tensor]] | None = None
         for start in starts:  # A code that training never meets must stay neutral.
             self.weight.data[start : start + FIRST] = 0
 
@@ -53,41 +58,51 @@ class Embedding(nn.Module):
         self.sparse = len(self.weight) > 8 * rows * self.per_row
 
     def forward(self, codes: Tensor) -> Tensor:
-        index, weight = self._index(codes), self.weight
-        if not torch.is_grad_enabled():  # Plain operations, which can be exported.
-            return gather(weight, index.flatten()).reshape(*index.shape, *weight.shape[1:])
-        return _Lookup.apply(weight, index, self.sparse, False)
+        index = self._index(codes)
+        rows = self._look_up(index.reshape(1, -1))
+        return rows.reshape(*index.shape, *rows.shape[1:])
 
     def total(self, codes: Tensor) -> Tensor:
         """`self(codes).sum(0)`, without holding each field's part."""
-        if not torch.is_grad_enabled():
-            return self(codes).sum(0)
-        return _Lookup.apply(self.weight, self._index(codes), self.sparse, True)
+        return self._look_up(self._index(codes)) if torch.is_grad_enabled() else self(codes).sum(0)
+
+    def collect_gradient(self) -> None:
+        """After `backward`, adds the gradients of the `lookups` to the weight's sparse one."""
+        assert self.lookups is not None
+        weight = self.weight
+        parts = [(index, found.grad) for index, found in self.lookups if found.grad is not None]
+        self.lookups.clear()
+        if parts:
+            gradient = sum_into_sparse(parts, weight.shape)
+            weight.grad = gradient if weight.grad is None else weight.grad + gradient
 
     def _index(self, codes: Tensor) -> Tensor:
         return codes.T if self.shared else codes.T[: len(self.sizes)] + self.offsets
 
+    def _look_up(self, index: Tensor) -> Tensor:
+        weight = self.weight
+        if not (torch.is_grad_enabled() and weight.requires_grad):
+            return gather_sums(weight, index)
+        if self.lookups is None:
+            return _Lookup.apply(weight, index, self.sparse)
+        found = gather_sums(weight.detach(), index).detach().requires_grad_()
+        self.lookups.append((index, found))
+        return found.clone()  # Which the caller may change in place.
+
 
 class _Lookup(torch.autograd.Function):
-    """`weight[index]` or, if `summed`, its sum over the fields; with a sparse gradient if asked."""
+    """`weight[index].sum(0)`, with a sparse gradient if asked."""
 
     @staticmethod
-    def forward(context: Any, weight: Tensor, index: Tensor, sparse: bool, summed: bool) -> Tensor:
-        context.shape, context.sparse = weight.shape, sparse
-        context.index = index if summed else index.reshape(1, -1)
-        if summed:
-            found = gather_sums(weight, index).view(-1, *weight.shape[1:])
-        else:
-            found = gather(weight, index.flatten()).view(*index.shape, *weight.shape[1:])
-        return found.detach()  # Autograd forbids changing a function's result if that is a view.
+    def forward(context: Any, weight: Tensor, index: Tensor, sparse: bool) -> Tensor:
+        context.index, context.shape, context.sparse = index, weight.shape, sparse
+        return gather_sums(weight, index).detach()  # A view could not be changed in place.
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        index, shape = context.index, context.shape
-        values = gradient.reshape(-1, *shape[1:])
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         if context.sparse:
-            return sum_into_sparse(values, index, shape[0]), None, None, None
-        return sum_into_table(values, index, shape[0]).view(shape), None, None, None
+            return sum_into_sparse([(context.index, gradient)], context.shape), None, None
+        return sum_into_table(context.index, gradient, context.shape), None, None
 
 
 class Linear(nn.Module):

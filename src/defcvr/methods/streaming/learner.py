@@ -138,7 +138,8 @@ class Learner:
         for done, batch in enumerate(islice(batches, updates)):
             for group in optimiser.param_groups:
                 group["lr"] = lr * (1 - done / updates)
-            optimiser.descend((method.history_loss(batch) * batch["weight"]).sum())
+            (method.history_loss(batch) * batch["weight"]).sum().backward()
+            optimiser.step_and_clear()
         method.eval()
         size = min(size, len(history.clicks) // _LEAST_BATCHES + 2)
         method.on_pretrained(self.optimiser, self._batches(history, log, codes, size, (0, 0), []))
@@ -172,7 +173,8 @@ class Learner:
         )
         method.on_step_start(self.optimiser)
         for batch in self._batches(entries, log, codes, schedule.batch_size, draw, method.heads):
-            self.optimiser.descend(method.training_step(batch))
+            method.training_step(batch).backward()
+            self.optimiser.step_and_clear()
         return len(entries.clicks)
 
     def _batches(
