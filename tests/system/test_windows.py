@@ -11,7 +11,7 @@ from defcvr.data.io.stores import fixed_part
 from defcvr.data.io.urls import is_url
 from defcvr.data.pipeline.cache import cached
 from defcvr.errors import DefcvrError
-from defcvr.experiments import workers
+from defcvr.experiments import fork_server, workers
 from defcvr.system.folders import replacing
 from user_samples import arguments, exported
 from windows import needs_any_name
@@ -105,7 +105,8 @@ def test_a_drive_is_no_scheme_and_a_long_paths_prefix_no_wildcard():
 
 def test_a_sweep_runs_on_spawned_workers(monkeypatch):
     """As on macOS too."""
-    monkeypatch.setattr(workers, "_FORKING", False)
+    monkeypatch.setattr(workers, "FORKING", False)
+    monkeypatch.setattr(fork_server, "FORKING", False)
     line = ["method=counting", "seed=0,1", "hydra.launcher.workers=1", "hydra.sweep.dir=sweep"]
     run("train", "-m", *SMALL, *line)
     assert metrics("sweep/0") != metrics("sweep/1")

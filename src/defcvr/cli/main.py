@@ -9,6 +9,7 @@ from typing import Any
 from defcvr import __version__
 from defcvr.cli import process
 from defcvr.errors import DefcvrError, suggest
+from defcvr.experiments.fork_server import start_fork_server
 from defcvr.terminal import one_line, say
 
 COMMANDS = {
@@ -81,6 +82,8 @@ def _explained() -> Iterator[None]:
 
 
 def _run(command: str, arguments: list[str], owns_process: bool) -> None:
+    if _starts_workers(command, arguments):  # Their imports take longer than all that follows.
+        start_fork_server()
     from defcvr.cli.agents import as_overrides
     from defcvr.cli.arguments import config_folders, for_hydra, linked_folders
     from defcvr.cli.job_file import with_job_file
@@ -90,10 +93,6 @@ def _run(command: str, arguments: list[str], owns_process: bool) -> None:
         from defcvr.cli import help
 
         arguments.append(help.template(command, COMMANDS[command], config_folders(arguments)))
-    elif (command == "compare" and "study=streaming" not in arguments) or "--multirun" in arguments:
-        from defcvr.experiments.workers import start_fork_server
-
-        start_fork_server()
     import hydra
 
     from defcvr.cli import commands, configs
@@ -117,6 +116,14 @@ def _run(command: str, arguments: list[str], owns_process: bool) -> None:
     # Hydra would print the whole command line above a single job's error.
     explained = task if "--multirun" in arguments else _explained()(task)
     hydra.main(str(CONF), command, version_base="1.3")(explained)()
+
+
+def _starts_workers(command: str, arguments: list[str]) -> bool:
+    """As far as the command line shows. A sweep that a job file asks for starts them later."""
+    if {"-h", "--help", "study=streaming"} & set(arguments):
+        return False
+    is_sweep = any(each in ("-m", "--multirun") or each.startswith("grid=") for each in arguments)
+    return command == "compare" or (command == "train" and is_sweep)
 
 
 def _explain(error: Exception) -> str | None:

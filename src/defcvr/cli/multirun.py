@@ -20,6 +20,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict, read_write
 
 from defcvr.cli.configs import CommandConfig, output_subdir
 from defcvr.cli.filters import restore_columns
+from defcvr.cli.process import skip_unused_imports
 from defcvr.config.presets import TRIAL_KEYS
 from defcvr.data.io.urls import check_urls
 from defcvr.errors import DefcvrError
@@ -102,7 +103,9 @@ class Multirun:
             if config := configs.get(job.folder):
                 job.folder.mkdir(parents=True, exist_ok=True)
                 self.context.callbacks.on_job_start(config=config, task_function=self.task)
-        for job in chain.from_iterable(self._train(fits, lines[0])):
+        distinct = {id(config): config for _, config in prepared}.values()
+        is_built_in = all(CommandConfig(config).is_built_in for config in distinct)
+        for job in chain.from_iterable(self._train(fits, lines[0], is_built_in)):
             if config := configs.get(job.folder):
                 result = _result(job, config.hydra.overrides.task)
                 result.cfg = OmegaConf.masked_copy(config, list(job.config))
@@ -142,11 +145,14 @@ class Multirun:
             files = {f"{subdir}/config.yaml": job.config, f"{subdir}/overrides.yaml": list(line)}
             yield replace(job, files=files if subdir else {}), config
 
-    def _train(self, fits: list[list[Job]], line: Sequence[str]) -> Iterator[list[Job]]:
+    def _train(
+        self, fits: list[list[Job]], line: Sequence[str], is_built_in: bool
+    ) -> Iterator[list[Job]]:
         """Yields each fit once it has finished: on this machine, or as a job of `via`."""
         settings = self.config.hydra.launcher
         if "via" not in settings:
-            yield from (fit for fit, _ in run_fits("Sweep", fits, settings.workers))
+            prepare = skip_unused_imports if is_built_in else None
+            yield from (fit for fit, _ in run_fits("Sweep", fits, settings.workers, prepare))
         elif fits:
             outer = copy.deepcopy(self.config)
             with read_write(outer.hydra), open_dict(outer):

@@ -5,13 +5,14 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, cast
 
 from defcvr.config.trainer import TrainerConfig
 from defcvr.errors import DefcvrError
+from defcvr.experiments.fork_server import FORKING, start_fork_server
 from defcvr.experiments.jobs import AnyJob, Job, TuningJob
 from defcvr.system.memory import available_memory
 from defcvr.system.progress import progress
@@ -21,22 +22,6 @@ _WORKER_BYTES = 2.5e9
 """The memory to allow for each worker: torch, and a data set of a few million rows."""
 _MOST_WORKERS = 61 if sys.platform == "win32" else sys.maxsize
 """The limit of `ProcessPoolExecutor`."""
-_FORKING = sys.platform == "linux"
-
-
-def start_fork_server() -> None:
-    """Starts importing Lightning now, once for all workers, while the parent reads configs."""
-    if _FORKING:
-        from multiprocessing import forkserver, resource_tracker
-
-        forkserver.set_forkserver_preload(["defcvr.experiments.preload"])
-        resource_tracker.ensure_running()  # Starting it would undo the mask.
-        # The server inherits the mask, so Ctrl-C during its imports prints no traceback.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            forkserver.ensure_running()
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def run_fit(jobs: Sequence[Job] | Sequence[TuningJob]) -> str | None:
@@ -50,17 +35,24 @@ def run_fit(jobs: Sequence[Job] | Sequence[TuningJob]) -> str | None:
 
 
 def run_fits(
-    title: str, fits: Sequence[list[AnyJob]], workers: int | None = None
+    title: str,
+    fits: Sequence[list[AnyJob]],
+    workers: int | None = None,
+    prepare: Callable[[], None] | None = None,
 ) -> Iterator[tuple[list[AnyJob], str | None]]:
-    """Yields each fit's jobs and what `run_fit` returned, as it finishes."""
+    """Yields each fit's jobs and what `run_fit` returned, as it finishes.
+
+    Args:
+        prepare: Is called in each worker before its first fit.
+    """
     workers = _worker_count([fit[0].experiment.training for fit in fits], workers)
     if not fits:
         return
     start_fork_server()
-    context = multiprocessing.get_context("forkserver" if _FORKING else "spawn")
+    context = multiprocessing.get_context("forkserver" if FORKING else "spawn")
     others = set(multiprocessing.active_children())
     threads = max(cores() // workers, 1)
-    pool = ProcessPoolExecutor(workers, context, _start, (threads, dict(os.environ)))
+    pool = ProcessPoolExecutor(workers, context, _start, (threads, dict(os.environ), prepare))
     try:
         futures = {pool.submit(run_fit, fit): fit for fit in fits}
         with progress(title, sum(map(len, fits))) as advance:
@@ -93,7 +85,7 @@ def _worker_count(trainers: Sequence[TrainerConfig], wanted: int | None) -> int:
     return max(min(wanted or usual, len(trainers), _MOST_WORKERS), 1)
 
 
-def _start(threads: int, environment: dict[str, Any]) -> None:
+def _start(threads: int, environment: dict[str, Any], prepare: Callable[[], None] | None) -> None:
     import torch
 
     os.environ.update(environment)  # The fork server's dates from when it started.
@@ -101,6 +93,8 @@ def _start(threads: int, environment: dict[str, Any]) -> None:
     torch.set_num_threads(min(threads, torch.get_num_threads()))
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_follow_parent, daemon=True).start()
+    if prepare:
+        prepare()
 
 
 def _follow_parent() -> None:
