@@ -13,6 +13,7 @@ from pkgutil import resolve_name
 BENCHMARKS = {
     "fit": "ratings_speed:single_fits",
     "sweep": "ratings_speed:sweeps",
+    "table1": "ratings_speed:table1",
     "peers": "peers:training",
     "serving": "peers:serving",
     "one_row": "one_row:one_row",

@@ -1,50 +1,54 @@
-"""The usual training loop: one model, small batches, stock Adam. Its losses are the product's."""
+"""The usual training loop: one model at a time, stock Adam. Its losses are the product's."""
 
-import numpy as np
+import time
+from dataclasses import dataclass
+
 import torch
 
 from defcvr.config.recipe import Recipe
-from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats
 from defcvr.methods import CVRDataModule, Method
-from defcvr.methods.callbacks.stopping import TrialHistory
-from defcvr.stacking.batch import as_tensor
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The loop after an epoch: the time so far, the validation log loss, the test predictions."""
+
+    seconds: float
+    score: float
+    cvr: Floats
 
 
 def plain_fit(
-    config: dict[str, object], data: Dataset, trial: Trial, batch_size: int, epochs: int | None
-) -> tuple[Floats, Floats, int]:
-    """Validation and test predictions, and the epochs run. None stops by the paper's rule."""
-    stopping = "none" if epochs else "paper"
-    training = TrainerConfig(batch_size=batch_size, max_epochs=epochs or 1000, stopping=stopping)
-    method = Method.for_data(Recipe.of(config), data, [trial])
+    recipe: Recipe, data: Dataset, trial: Trial, batch_size: int, epochs: int
+) -> list[Epoch]:
+    """The clock stops while the loop validates and predicts. The product's never does."""
+    start = time.perf_counter()
+    method = Method.for_data(recipe, data, [trial])
     batches = CVRDataModule(data, seed=trial.seed, batch_size=batch_size)
     method.prepare_for(batches)
     groups = [
         {"params": [p], "weight_decay": decay.item()} for p, decay in method.stack.decays.items()
     ]
-    lr = method.stack.trials[0].lr or 0
-    optimiser, progress = torch.optim.Adam(groups, lr=lr), TrialHistory()
+    optimiser = torch.optim.Adam(groups, lr=method.stack.trials[0].lr or 0)
     # As in the product's own fits. Without it this loop would be slower still.
     torch.set_flush_denormal(True)
-    for epoch in range(training.max_epochs):
-        total = 0.0
+    history, seconds = [], 0.0
+    for epoch in range(epochs):
         for batch in batches.batches(epoch):
             optimiser.zero_grad()
-            loss = method.risk(batch, epoch).sum()
-            loss.backward()
+            method.risk(batch, epoch).sum().backward()
             optimiser.step()
-            total += loss.item()
-        row = {"epoch": epoch, "train/loss": total, "val/log_loss": 0.0, "lr": lr}
-        progress.record(row, training, batches.steps, epoch >= method.warm_up)
-        if progress.done:
-            break
-    assert data.test is not None
-    with torch.no_grad():
-        validation, test = (
-            method.backbone(as_tensor(codes))[:, 0].sigmoid().numpy().astype(np.float64)
-            for codes in (data.validation.codes(), data.test.codes[:, : len(data.encoder.fields)])
-        )
-    return validation, test, len(progress.curves)
+        seconds += time.perf_counter() - start
+        history.append(Epoch(seconds, *_scored(method, batches)))
+        start = time.perf_counter()
+    return history
+
+
+@torch.no_grad()
+def _scored(method: Method, batches: CVRDataModule) -> tuple[float, Floats]:
+    losses = [method.validation_loss(batch) * batch.weight for batch in batches.val_dataloader()]
+    logits = [method(batch["codes"])[:, 0] for batch in batches.test_dataloader()]
+    return torch.cat(losses).mean().item(), torch.cat(logits).double().sigmoid().numpy()

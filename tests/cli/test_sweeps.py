@@ -39,7 +39,7 @@ def test_jobs_are_fused_in_hydras_order_and_equal_their_solo_runs(capsys):
 def test_a_worker_with_cores_to_spare_keeps_within_omp_num_threads(monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     allowed = torch.get_num_threads()  # Torch read the variable when it was imported.
-    _start(allowed + 1, {})
+    _start(allowed + 1, {}, None)
     assert torch.get_num_threads() == allowed
 
 
