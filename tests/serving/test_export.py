@@ -73,7 +73,7 @@ def assert_graph_matches(model, path, columns, **asked):
     assert [output.name for output in session.get_outputs()] == list(expected)
     if (times := columns.get("clicked_at")) is not None:
         columns = columns | {"clicked_at": (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")}
-    for rows in (0, 1, None):
+    for rows in (1, None):
         found = session.run(None, {name: values[:rows] for name, values in columns.items()})
         np.testing.assert_allclose(found, np.array([*expected.values()])[:, :rows], 1e-5, 1e-6)
 

@@ -150,8 +150,9 @@ def test_the_time_since_a_click_is_counted_up_to_as_of():
 @pytest.mark.parametrize(
     ("row", "asked", "message"),
     [
-        ({"campaing": "a"}, {}, "has no column 'campaign'. Did you mean 'campaing'"),
-        ({}, {}, "is empty"),
+        ({"campaing": "a"}, {}, "has no key 'campaign'. Rename 'campaing', or give it None"),
+        ({}, {}, "has no key 'campaign'. Give it None"),
+        (ROW | {"price": "\ud800"}, {}, "not valid Unicode"),
         ([ROW], {}, "a dict of its columns' values, not list"),
         (pd.DataFrame([ROW]), {}, "pass a table to predict"),
         (ROW | {"price": "cheap"}, {}, "column 'price': 'cheap' is not a number"),
@@ -166,6 +167,11 @@ def test_the_time_since_a_click_is_counted_up_to_as_of():
 def test_bad_input_is_named(row, asked, message):
     with pytest.raises(defcvr.DefcvrError, match=message):
         model().score_one(row, **asked)
+
+
+def test_predict_points_to_predict_one():
+    with pytest.raises(defcvr.DefcvrError, match="score one row with predict_one"):
+        model().predict(ROW)
 
 
 def test_a_model_with_networks_or_without_features_scores_one_row():

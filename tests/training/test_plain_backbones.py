@@ -74,6 +74,7 @@ def test_the_stored_model_is_the_one_that_was_validated(tmp_path):
 
 
 @pytest.mark.parametrize("method", ["logreg_dfm", "logreg_fsiw"])
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="it cannot export attention or batch norm")
 def test_a_transformer_exports_to_onnx(method, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     result, test = on_log(method), log().test

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import lru_cache, partial
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
 
-from defcvr.data.encoder import UNSEEN
+from defcvr.data.encoder import CONSTANT, UNSEEN
+from defcvr.data.io.inputs import FrameInput
 from defcvr.data.logs.streams import reader_of
 from defcvr.errors import DefcvrError
 from defcvr.serving.members import Member
@@ -20,6 +23,7 @@ Row = Mapping[str, Any]
 _Term = Callable[[Sequence[int]], float]
 _Question = tuple[PredictSettings, float | None, RowReader | None]
 
+_LABEL = "The input"
 _MOST_EXPONENT = 700.0
 """Beyond 709, `math.exp` raises an error."""
 
@@ -89,12 +93,20 @@ class RowScorer:
             )
         if reader and (found := reader.read(row)):
             return found
-        if not (table := {key: [value] for key, value in dict(row).items()}):
-            raise DefcvrError(
-                "The row is empty. Give each feature a value, or None if it has none."
-            )
-        [rows] = encoded_rows(self.model, table, settings, "The input")
+        table = {key: [value] for key, value in dict(row).items()}
+        try:
+            self._require_features(FrameInput(table, _LABEL))
+            [rows] = encoded_rows(self.model, table, settings, _LABEL)
+        except UnicodeEncodeError as error:  # JSON can hold half of a character.
+            raise DefcvrError(f"The text {error.object[:60]!a} is not valid Unicode.") from None
         return rows.codes[0].tolist(), None if rows.elapsed is None else rows.elapsed.item()
+
+    def _require_features(self, row: FrameInput) -> None:
+        features = [each.name for each in self.model.encoder.inputs if each != CONSTANT]
+        for name in filterfalse(row.has, features):
+            close = get_close_matches(name, {*row.names} - {*features}, n=1)
+            hint = f"Rename '{close[0]}', or give" if close else "Give"
+            raise DefcvrError(f"The row has no key '{name}'. {hint} it None if it has no value.")
 
 
 def _as_known_to(member: Member, grown: Mapping[int, int], codes: Sequence[int]) -> float:

@@ -2,14 +2,29 @@
 
 import logging
 import warnings
+from contextlib import redirect_stdout
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from defcvr.errors import DefcvrError
 from defcvr.serving.networks import DelayNetwork, Network
 from defcvr.serving.onnx_graph import OPSET
+
+
+class _PlainerCalls(TorchFunctionMode):
+    """Rewrites two calls that the exporter gets wrong."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.squeeze and len(args) == 2 and isinstance(args[1], int):
+            # Torch leaves an axis alone unless its size is 1. ONNX's Squeeze fails on it.
+            if args[0].shape[args[1]] != 1:
+                return args[0]
+        elif func is torch.baddbmm and not kwargs:  # In torch 2.6, it fixes the number of rows.
+            return args[0] + args[1] @ args[2]
+        return func(*args, **kwargs or {})
 
 
 class _MeanOfCopies(nn.Module):
@@ -18,18 +33,9 @@ class _MeanOfCopies(nn.Module):
         self.module = network.module
 
     def forward(self, codes: Tensor, elapsed: Tensor | None = None) -> Tensor:
-        by_copy = self.module(codes) if elapsed is None else self.module.arrived(codes, elapsed)
+        with _PlainerCalls():
+            by_copy = self.module(codes) if elapsed is None else self.module.arrived(codes, elapsed)
         return by_copy.mean(1)
-
-
-def _squeeze(values: Any, dim: int) -> Any:
-    """Torch leaves an axis alone unless its size is 1. The stock translation fails on it."""
-    from onnxscript import opset18
-
-    if values.shape[dim] != 1:
-        return opset18.Identity(values)
-    axes: Any = opset18.Constant(value_ints=[dim])
-    return opset18.Squeeze(values, axes)
 
 
 def traced(network: Network) -> Any:
@@ -37,16 +43,16 @@ def traced(network: Network) -> Any:
     examples = [torch.zeros(3, len(network.sizes), dtype=torch.int64)]
     if is_delay := isinstance(network, DelayNetwork):
         examples.append(torch.ones(3, 1))
-    rows, level = torch.export.Dim("rows"), logging.root.manager.disable
+    # Without a maximum, torch 2.6 takes a slice up to the end for a condition on the rows.
+    rows, level = torch.export.Dim("rows", max=2**31), logging.root.manager.disable
     logging.disable(logging.WARNING)  # The exporter and its optimisers narrate every step.
     try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(None), torch.no_grad():
             program = torch.onnx.export(
                 _MeanOfCopies(network).eval(),
                 tuple(examples),
                 dynamic_shapes=tuple({0: rows} for _ in examples),
                 opset_version=OPSET,
-                custom_translation_table={torch.ops.aten.squeeze.dim: _squeeze},
                 dynamo=True,
                 optimize=True,  # It inlines the exporter's functions, which lie outside the graph.
                 verbose=False,
@@ -55,7 +61,8 @@ def traced(network: Network) -> Any:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise DefcvrError(
             f"torch cannot export this {'delay' if is_delay else 'backbone'} to ONNX: {reason}. "
-            "It must not branch on its inputs' values or on the number of rows."
+            "It must not branch on its inputs' values or on the number of rows. If it does not, "
+            "upgrade torch."
         ) from error
     finally:
         logging.disable(level)

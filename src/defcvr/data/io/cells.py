@@ -176,7 +176,7 @@ def as_flag(column: pa.Array) -> pa.Array:
 
 def filled(column: pa.Array, missing: Sequence[str]) -> pa.Array:
     """A column of numbers or times, trimmed, and null wherever it says that there is no value."""
-    column = plain(column)
+    column = without_offset(plain(column))
     if pa.types.is_string(column.type):
         # Most columns hold only digits and signs, which their bytes show ten times faster.
         data = _bytes(column)
@@ -189,6 +189,13 @@ def filled(column: pa.Array, missing: Sequence[str]) -> pa.Array:
         column = _null_where(pc.is_nan(column), column)
     if missing:
         column = _null_where(pc.is_in(plain(as_text(column)), pa.array(missing)), column)
+    return column
+
+
+def without_offset(column: pa.Array) -> pa.Array:
+    """Times in a zone such as +02:00, which older versions of Arrow cannot spell, in UTC."""
+    if pa.types.is_timestamp(column.type) and (column.type.tz or "").startswith(("+", "-")):
+        return column.cast(pa.timestamp(column.type.unit, "UTC"))
     return column
 
 

@@ -151,6 +151,11 @@ class FrameInput(Input):
         column = self._frame[self._keys[name]]
         if isinstance(column, pa.Array | pa.ChunkedArray):
             return column
+        if isinstance(column, str) or not hasattr(column, "__iter__"):
+            raise DefcvrError(
+                f"{self.label} has one value for '{name}', not a column. Give a list, or score "
+                "one row with predict_one."
+            )
         if hasattr(column, "to_arrow"):
             return column.to_arrow()
         try:

@@ -298,7 +298,8 @@ class Chunk:
         return cells.filled(self.raw(name), self.scan.reader.options.missing)
 
     def _place(self, name: str, index: int) -> str:
-        value = cells.plain(self.raw(name)[index : index + 1]).cast(pa.string())[0].as_py() or ""
+        cell = cells.without_offset(cells.plain(self.raw(name)[index : index + 1]))
+        value = cell.cast(pa.string())[0].as_py() or ""
         return (
             f"{self.input.label}, row {self.numbers[index]}, column "
             f"'{self.scan.actual[name]}': {value[:60]!r}"
