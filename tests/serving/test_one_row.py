@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import defcvr
@@ -94,6 +94,7 @@ def as_table(served, row, **question):
 
 
 @settings(max_examples=500, deadline=None, derandomize=True, database=None)
+@example(ROW | {"price": 1e300}, 1)
 @given(ROWS, st.integers(0, len(READINGS) - 1))
 def test_any_row_scores_or_is_refused_as_in_a_table(row, reading):
     served, asked = model(reading), {"horizon": "3d", "elapsed": "age"}

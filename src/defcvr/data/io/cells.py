@@ -185,10 +185,14 @@ def filled(column: pa.Array, missing: Sequence[str]) -> pa.Array:
         words = [word for word in (*EMPTY_WORDS, *missing) if word[:1].encode() in data]
         empty = pc.is_in(column, pa.array(words)) if any(words) else pc.equal(column, "")
         return _null_where(empty, column)
+    spelled = column
     if pa.types.is_floating(column.type):
-        column = _null_where(pc.is_nan(column), column)
+        column = spelled = _null_where(pc.is_nan(column), column)
+        if missing:  # `as_text` would refuse a huge number as an inexact id.
+            size = pc.abs(column.cast(pa.float64()))
+            spelled = _null_where(pc.greater(size, float(_MOST_EXACT)), column)
     if missing:
-        column = _null_where(pc.is_in(plain(as_text(column)), pa.array(missing)), column)
+        column = _null_where(pc.is_in(plain(as_text(spelled)), pa.array(missing)), column)
     return column
 
 
