@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from scipy import sparse
 
 from defcvr.cohorts.clicks import Clicks, still_converts
 from defcvr.cohorts.model import CohortModel
@@ -80,6 +79,8 @@ class Pending:
         noise = (self._dispersion - 1) / np.maximum(total, 1e-3)
         if apart:
             noise += own / total
+        from scipy import sparse  # The API imports this module, also where only a model is served.
+
         mass = sparse.csr_array((due, (group, self._cell)), (groups, len(self._factors)))
         for start in range(0, groups, _GROUPS_AT_ONCE):
             draws = np.zeros((min(_GROUPS_AT_ONCE, groups - start), DRAWS))

@@ -38,6 +38,7 @@ class RowReader:
         self._encoder, self._number_key, self._click_time = encoder, number, click_time
         self._inputs = [each for each in encoder.inputs if each != CONSTANT]
         self._blank = [MISSING] * len(encoder.columns)
+        # Each input's position, with its codes by text, or with the columns that bin its number.
         self._texts = [
             (at, each.codes_by_text)
             for at, each in enumerate(self._inputs)
