@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import defcvr
+from defcvr.analyses import replay
 from defcvr.cli.main import main
 from defcvr.data.logs import LogSource
 from defcvr.experiments.rolling import backtest_cutoffs
@@ -42,6 +43,17 @@ def test_the_correction_pays_where_the_delay_is_long(tmp_path, capsys):
     assert "Waiting 14 days for final labels was possible at 1 of 2 cut-offs" in verdict
     assert "log loss" not in verdict
     assert "<script" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_results_do_not_depend_on_the_threads_and_equal_those_of_train(monkeypatch):
+    clicks, tables = exported(), []
+    for workers in (1, 2):
+        monkeypatch.setattr(replay, "thread_count", lambda workers=workers: workers)
+        result = defcvr.backtest(clicks, cutoffs=["2024-02-01", "2024-02-06"], **COLUMNS)
+        tables.append(result.table.drop_columns("time/fit_s"))
+    assert tables[0] == tables[1]
+    alone = defcvr.CVRModel(as_of="2024-02-01", test_period="5d", **COLUMNS).fit(clicks)
+    assert tables[0]["test/log_loss"][0].as_py() == pytest.approx(alone.metrics_["test/log_loss"])
 
 
 def test_it_does_not_pay_where_conversions_come_at_once():

@@ -23,6 +23,33 @@ def test_an_audit_needs_no_torch_and_prints_to_an_ascii_terminal(tmp_path):
     assert (tmp_path / "audit" / "report.html").is_file()
 
 
+def test_the_usual_commands_on_a_log_import_no_torch(tmp_path):
+    exported().to_csv(tmp_path / "clicks.csv", index=False)
+    log, model = arguments("clicks.csv"), "model=0/model"
+    lines = [
+        ["train", *log, "dataset.as_of=2024-02-01"],
+        ["train", "method=lightgbm", "method.rounds=2", *log],
+        ["train", "method=counting", *log],
+        ["backtest", "cutoffs=1", *log],
+        ["forecast", *log],
+        ["monitor", model, "dataset.path=clicks.csv"],
+        ["explain", model],
+    ]
+    code = f"""
+import contextlib, sys
+from defcvr.cli.main import main
+for number, line in enumerate({lines!r}):
+    sys.argv[1:] = [*line, f"hydra.run.dir={{number}}"]
+    with contextlib.suppress(SystemExit):  # The monitor may alert.
+        main()
+    unused = {{"torch", "wandb", "scipy.stats", "sklearn", "pandas"}}
+    unused |= {{"matplotlib"}} if line[0] == "train" else set()
+    assert not unused & sys.modules.keys(), (line[:2], unused & sys.modules.keys())
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert len([*tmp_path.glob("?/.hydra")]) == len(lines)
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_lists_only_the_groups_that_a_command_takes(command, capsys):
     with pytest.raises(SystemExit, match="0"):

@@ -5,9 +5,9 @@ import pytest
 import torch
 from pytest import approx
 
+from defcvr.data.earlier import EarlierCutoff, choose_deadline
 from defcvr.data.table import Clock
 from defcvr.delays import FSIW
-from defcvr.delays.deadline import EarlierCutoff, choose_deadline
 from defcvr.errors import NotApplicableError
 from defcvr.stacking import Batch
 from samples import best_rate, censored, dataset, displays, part, planted, predicted, trained

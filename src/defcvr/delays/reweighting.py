@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from defcvr.config.settings import Count, Positive, one_of
+from defcvr.data.earlier import EarlierCutoff
 from defcvr.data.table import Table
 from defcvr.data.weights import describe_weights
 from defcvr.delays.base import Delay, cross_entropy
-from defcvr.delays.deadline import EarlierCutoff, WeightModels
+from defcvr.delays.deadline import WeightModels
 from defcvr.stacking import Batch, Setup
 
 _LEAST_ARRIVED = 0.01

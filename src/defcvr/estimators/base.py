@@ -15,8 +15,10 @@ from defcvr.serving.predictor import Predictor
 
 if TYPE_CHECKING:  # The parts are torch modules, and an estimator that builds none needs no torch.
     from defcvr.delays import Delay
-    from defcvr.selection import Selection
     from defcvr.stacking import Setup
+
+UNCORRECTED = {"_target_": "defcvr.selection.Selection"}
+"""The config of `selection=none`."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,11 @@ class Estimator(ABC):
             NotApplicableError: If the data lacks something that the method needs.
         """
 
+    @classmethod
+    def is_thread_safe(cls, recipe: Recipe, trial: Trial, trainer: TrainerConfig) -> bool:
+        """Whether such fits to a log may run side by side in threads, as Lightning's may not."""
+        return False
+
 
 def untrained_setup(recipe: Recipe, data: Dataset) -> "Setup":
     """For parts that are only asked what to train on."""
@@ -107,9 +114,13 @@ def untrained_delay(recipe: Recipe, data: Dataset) -> "Delay":
     return recipe.delay.build(Delay, untrained_setup(recipe, data))
 
 
-def unused_columns(recipe: Recipe, selection: "Selection", data: Dataset) -> tuple[str, ...]:
-    """Sentences on the columns of a log that the user named, and that this method does not use."""
-    if data.unbiased_validation or data.train.propensity is None or selection.takes_given:
+def unused_columns(recipe: Recipe, takes_given: bool, data: Dataset) -> tuple[str, ...]:
+    """Sentences on the columns of a log that the user named, and that this method does not use.
+
+    Args:
+        takes_given: That of its selection correction.
+    """
+    if data.unbiased_validation or data.train.propensity is None or takes_given:
         return ()
     return (
         f"dataset.propensity is not used in training: {recipe.name} with these parts does "

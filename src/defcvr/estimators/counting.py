@@ -12,7 +12,8 @@ from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats, sums
 from defcvr.data.weights import worth
-from defcvr.estimators.base import Estimator, Fit, FitContext, untrained_delay
+from defcvr.estimators.base import Estimator, Fit, FitContext
+from defcvr.estimators.delay_use import DelayUse
 from defcvr.metrics.scores import log_losses
 from defcvr.serving.members import Additive, Fields
 from defcvr.serving.predictor import Predictor
@@ -32,7 +33,7 @@ class Counting(Estimator):
         self.smoothing = smoothing
 
     def fit(self, data: Dataset, trials: Sequence[Trial], context: FitContext) -> list[Fit]:
-        table = replace(untrained_delay(self.recipe, data).rows(data), propensity=None)
+        table = replace(DelayUse.of(self.recipe, data).rows(data), propensity=None)
         weight = worth(table)
         mean = np.average(table.converted, weights=weight)
         tables: dict[Fields, Floats] = {}

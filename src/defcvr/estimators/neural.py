@@ -133,7 +133,7 @@ def _fit_stack(
         facts["train/epochs"] = history.curves[-1]["epoch"] + 1
         facts |= {"train/best_epoch": history.best_epoch, "val/log_loss": history.score}
         predictor = method.predictor(best.weights, number)
-        notes = unused_columns(recipe, method.selection, data)
+        notes = unused_columns(recipe, method.selection.takes_given, data)
         return Fit(trial, predictor, facts, history.curves, notes)
 
     return [result(number, history) for number, history in enumerate(stopping.histories)]

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from defcvr.data.dataset import Dataset
+from defcvr.data.earlier import EarlierCutoff
 from defcvr.data.weights import worth
-from defcvr.delays.deadline import EarlierCutoff
 
 _LATER_SHARE = 0.15
 """Of the evidence, for the later clicks: enough to measure slopes, and most is left to fit on."""

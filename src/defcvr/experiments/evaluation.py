@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from defcvr.config import presets
-from defcvr.config.recipe import Config
+from defcvr.config.recipe import Config, Recipe
+from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset, Loader, Source
 from defcvr.data.table import Floats
 from defcvr.errors import DefcvrError, NotApplicableError
-from defcvr.estimators import Fit, FitContext, fit
+from defcvr.estimators import Estimator, Fit, FitContext, fit
 from defcvr.estimators.value import ValueModel
 from defcvr.experiments import checkpoints
 from defcvr.experiments.experiment import Experiment
@@ -118,6 +119,15 @@ def fit_one(source: Source, config: Config, opened: Loader | None = None) -> Sco
     if result.record.error:
         raise DefcvrError(result.record.error)
     return result
+
+
+def is_thread_safe(config: Config) -> bool:
+    """Whether `fit_one` may run with this config beside another, in threads."""
+    recipe, trainer = Recipe.of(config), TrainerConfig.of(config.get("trainer", {}))
+    kind = recipe.method.resolve(object)
+    return issubclass(kind, Estimator) and kind.is_thread_safe(
+        recipe, presets.trial_of(config), trainer
+    )
 
 
 def record_of(experiment: Experiment, trial: Trial, error: str | None = None) -> Record:

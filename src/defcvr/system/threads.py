@@ -5,7 +5,9 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -15,6 +17,8 @@ from defcvr.errors import DefcvrError
 from defcvr.system.cgroups import cpu_quota
 
 _lock, _limit, _holders = threading.Lock(), ExitStack(), 0
+_workers = ContextVar("workers", default=1)
+"""Among how many threads of a `thread_pool` this one shares the cores."""
 
 
 def cores() -> int:
@@ -27,7 +31,22 @@ def cores() -> int:
 def thread_count() -> int:
     """One for each core. As with torch and LightGBM, OMP_NUM_THREADS is a limit."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(cores(), int(limit) if limit.isdigit() and int(limit) else cores())
+    count = min(cores(), int(limit) if limit.isdigit() and int(limit) else cores())
+    return max(count // _workers.get(), 1)
+
+
+@contextmanager
+def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """Threads that each have their share of `thread_count`. An error does not wait for them.
+
+    BLAS has one thread meanwhile, however many they are, so that it always rounds alike.
+    """
+    pool = ThreadPoolExecutor(workers, initializer=_workers.set, initargs=(workers,))
+    try:
+        with one_blas_thread():
+            yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def lightgbm_threads(wanted: int) -> int:

@@ -8,8 +8,8 @@ from defcvr.config.spec import ComponentSpec
 from defcvr.data.dataset import Dataset
 from defcvr.data.table import Floats
 from defcvr.data.weights import effective_share
+from defcvr.estimators.base import UNCORRECTED
 
-_UNCORRECTED = {"_target_": "defcvr.selection.Selection"}
 _FLOORS = (0.01, 0.02, 0.05, 0.1, 0.2)
 """Tried in turn. A floor trades bias for variance, so the lowest that will do is taken."""
 _LEAST_EFFECTIVE = 0.1
@@ -46,7 +46,7 @@ def _floored(propensity: Floats, floor: float) -> Floats:
 
 def choose_correction(data: Dataset, given: ComponentSpec) -> Correction:
     """`given` is the preset's selection correction; any but none is the user's own choice."""
-    if given.config() != _UNCORRECTED:
+    if given.config() != UNCORRECTED:
         return Correction(given, "Selection: corrected as set by selection=.", is_given=True)
     if data.unbiased_validation:
         count, positives = len(data.validation), int(data.validation.converted.sum())

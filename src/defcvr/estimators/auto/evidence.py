@@ -10,8 +10,8 @@ from defcvr.data.weights import evidence_weights, worth
 from defcvr.estimators.additive.paces import fit_paces
 from defcvr.estimators.additive.pilot import Pilot
 from defcvr.estimators.auto.correction import Correction
-from defcvr.estimators.auto.delay_use import DelayUse
 from defcvr.estimators.auto.later import Later
+from defcvr.estimators.delay_use import DelayUse
 from defcvr.estimators.likelihood import Rows
 from defcvr.serving.members import DelayModel
 from defcvr.system.progress import progress

@@ -8,6 +8,7 @@ from scipy.special import expit
 
 from defcvr.cohorts.clicks import RowModel
 from defcvr.config.recipe import Recipe
+from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.errors import DefcvrError, counted
@@ -17,13 +18,13 @@ from defcvr.estimators.auto.change import Change, describe_level
 from defcvr.estimators.auto.choices import Choices, choose
 from defcvr.estimators.auto.correction import choose_correction
 from defcvr.estimators.auto.cycles import find_cycles
-from defcvr.estimators.auto.delay_use import DelayUse
 from defcvr.estimators.auto.evidence import Evidence
 from defcvr.estimators.auto.ids import with_ids_scaled
 from defcvr.estimators.auto.learner import Learner
 from defcvr.estimators.auto.level import with_mean
 from defcvr.estimators.auto.newton import Newton
-from defcvr.estimators.base import Estimator, Fit, FitContext
+from defcvr.estimators.base import UNCORRECTED, Estimator, Fit, FitContext
+from defcvr.estimators.delay_use import DelayUse
 from defcvr.serving.members import Additive
 
 _USUAL_BACKBONE = {"_target_": "defcvr.backbones.FM", "dim": 8}
@@ -51,7 +52,8 @@ class Auto(Estimator):
         start, fits = _Start.of(data, evidence), []
         for at, trial in enumerate(trials):
             own = replace(context, loggers=context.loggers[at : at + 1])
-            if not _needs_gradients(recipe, trial, own, start):
+            is_asked = _asks_for_gradients(self.recipe, trial, own.trainer)
+            if not (is_asked or data.unbiased_validation):
                 fit = _fit(Newton(trial, start.evidence), start)
                 fit = replace(fit, curves=[{"epoch": 0, "val/log_loss": fit.score}])
                 for logger in own.loggers:
@@ -62,6 +64,10 @@ class Auto(Estimator):
                 fit = _fit(Search(recipe, trial, own, evidence.correction.offset), start)
             fits.append(fit)
         return fits
+
+    @classmethod
+    def is_thread_safe(cls, recipe: Recipe, trial: Trial, trainer: TrainerConfig) -> bool:
+        return not _asks_for_gradients(recipe, trial, trainer)
 
 
 @dataclass(frozen=True)
@@ -98,14 +104,12 @@ class _Start:
         return cls(timed, evidence.with_paces(data), change, pilot, cycles)
 
 
-def _needs_gradients(recipe: Recipe, trial: Trial, context: FitContext, start: _Start) -> bool:
-    """Whether the data is ratings, or the user has set something that only Lightning can honour."""
-    trainer, evidence = context.trainer, start.evidence
+def _asks_for_gradients(recipe: Recipe, trial: Trial, trainer: TrainerConfig) -> bool:
+    """Whether the user has set something that only Lightning can honour."""
     return bool(
-        start.data.unbiased_validation
-        or recipe.backbone.config() != _USUAL_BACKBONE
-        or not evidence.delay.is_usual
-        or evidence.correction.is_given
+        recipe.backbone.config() != _USUAL_BACKBONE
+        or not DelayUse.usual(recipe)
+        or recipe.selection.config() != UNCORRECTED
         or trial != Trial(trial.seed)
         or recipe.callbacks
         or trainer.lightning

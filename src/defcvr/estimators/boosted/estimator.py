@@ -11,17 +11,23 @@ from pydantic import Field
 
 from defcvr.config.recipe import Recipe
 from defcvr.config.settings import Count
+from defcvr.config.trainer import TrainerConfig
 from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.data.weights import evidence_weights
-from defcvr.delays import FSIW, ULC, Delay, SharedCurve
 from defcvr.errors import DefcvrError, NotApplicableError, counted, suggest
-from defcvr.estimators.base import Estimator, Fit, FitContext, untrained_setup, unused_columns
+from defcvr.estimators.base import (
+    UNCORRECTED,
+    Estimator,
+    Fit,
+    FitContext,
+    untrained_setup,
+    unused_columns,
+)
 from defcvr.estimators.boosted.growing import FIXED, PARAMETERS, grow
+from defcvr.estimators.delay_use import DelayUse
 from defcvr.estimators.likelihood import Rows
 from defcvr.estimators.replay import replayed
-from defcvr.selection import IPS, SNIPS, Selection
-from defcvr.selection.base import training_rows
 from defcvr.serving.predictor import Predictor
 from defcvr.system.threads import lightgbm_threads
 
@@ -63,7 +69,12 @@ class BoostedTrees(Estimator):
         parameters: dict[str, Any],
     ) -> None:
         super().__init__(recipe)
-        _refuse_other_parts(recipe)
+        if not _plain_delay(recipe):
+            _refuse_other_parts(recipe)
+        if recipe.scheduler or recipe.callbacks:
+            raise NotApplicableError(
+                "Trees train without Lightning. Remove scheduler= and callbacks=."
+            )
         _check_parameters(parameters)
         self.rounds = rounds
         self.parameters = PARAMETERS | parameters | ({"num_leaves": leaves} if leaves else {})
@@ -87,15 +98,29 @@ class BoostedTrees(Estimator):
             fit.log_to(logger)
         return fits
 
+    @classmethod
+    def is_thread_safe(cls, recipe: Recipe, trial: Trial, trainer: TrainerConfig) -> bool:
+        return bool(_plain_delay(recipe))
+
     def _prepared(self, data: Dataset) -> tuple[Rows, dict[str, float], tuple[str, ...]]:
         """The rows to train on, and the facts and notes of the parts that made them."""
+        if use := _plain_delay(self.recipe):
+            table = replace(use.rows(data), propensity=None)
+            arrived = data.curve.arrived(table.elapsed) if use.corrects else np.ones(len(table))
+            facts: dict[str, float] = {"train/mature_rows": len(table)} if use.is_mature else {}
+            rows = Rows(table, arrived.astype(np.float32), evidence_weights(table))
+            return rows, facts, unused_columns(self.recipe, False, data)
+        from defcvr.delays import Delay
+        from defcvr.selection.base import Selection, training_rows
+
         setup = untrained_setup(self.recipe, data)
         delay = self.recipe.delay.build(Delay, setup)
         selection = self.recipe.selection.build(Selection, setup)
         table = training_rows(data, delay, selection)
         arrived = table.columns.get("arrived", np.ones(len(table), np.float32))
         rows = Rows(table, arrived, evidence_weights(table) * table.columns.get("fsiw_weight", 1))
-        return rows, delay.facts | selection.facts, unused_columns(self.recipe, selection, data)
+        unused = unused_columns(self.recipe, selection.takes_given, data)
+        return rows, delay.facts | selection.facts, unused
 
     def _replay(self, data: Dataset) -> tuple[Rows, Rows] | None:
         """The rows as of an earlier day and the later clicks, if the rounds are chosen so."""
@@ -156,8 +181,17 @@ class BoostedTrees(Estimator):
         )
 
 
+def _plain_delay(recipe: Recipe) -> DelayUse | None:
+    """The delay's use, if the corrections are so plain that no torch module need be built."""
+    use = DelayUse.usual(recipe) if recipe.selection.config() == UNCORRECTED else None
+    return use if use and not use.by_fields else None
+
+
 def _refuse_other_parts(recipe: Recipe) -> None:
     """A part will do if its formula is one of those that `Rows` can express."""
+    from defcvr.delays import FSIW, ULC, Delay, SharedCurve
+    from defcvr.selection import IPS, SNIPS, Selection
+
     if recipe.delay.resolve(Delay).loss not in (Delay.loss, SharedCurve.loss, FSIW.loss, ULC.loss):
         raise NotApplicableError(
             "Trees cannot train with this delay correction, whose loss needs gradient descent. "
@@ -167,8 +201,6 @@ def _refuse_other_parts(recipe: Recipe) -> None:
         raise NotApplicableError(
             "Trees correct selection by row weights only. Use selection=none, ips or snips."
         )
-    if recipe.scheduler or recipe.callbacks:
-        raise NotApplicableError("Trees train without Lightning. Remove scheduler= and callbacks=.")
 
 
 def _check_parameters(parameters: Mapping[str, Any]) -> None:

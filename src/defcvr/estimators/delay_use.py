@@ -1,4 +1,4 @@
-"""What the recipe's delay correction asks of `auto`'s own fits."""
+"""What the recipe's delay correction asks of an estimator that does not train its module."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,26 +20,31 @@ class DelayUse:
         corrects: Whether it allows for conversions that are still to come.
         by_fields: Whether the delay may depend on the fields.
         is_likelihood: Whether `Rows` can express its loss.
-        is_usual: Whether it is listed, and so needs no module of its own trained.
     """
 
     rows: Callable[[Dataset], Table] = attrgetter("train")
     corrects: bool = False
     by_fields: bool = False
     is_likelihood: bool = True
-    is_usual: bool = True
 
-    @classmethod
-    def of(cls, recipe: Recipe, data: Dataset) -> "DelayUse":
+    @staticmethod
+    def usual(recipe: Recipe) -> "DelayUse | None":
+        """That of a listed correction, which needs no module of its own built or trained."""
         for name, arguments, use in _USUAL:
             if recipe.delay.config() == {"_target_": f"defcvr.delays.{name}", **arguments}:
                 return use
+        return None
+
+    @classmethod
+    def of(cls, recipe: Recipe, data: Dataset) -> "DelayUse":
+        if use := cls.usual(recipe):
+            return use
         from defcvr.delays import Censored, Ignored, SharedCurve
 
         delay = untrained_delay(recipe, data)
         by_fields = delay.head is not None if isinstance(delay, Censored) else delay.corrects
         is_likelihood = isinstance(delay, Censored | SharedCurve | Ignored)
-        return cls(delay.rows, delay.corrects, by_fields, is_likelihood, is_usual=False)
+        return cls(delay.rows, delay.corrects, by_fields, is_likelihood)
 
     @property
     def is_mature(self) -> bool:
