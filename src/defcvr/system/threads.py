@@ -4,18 +4,19 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, TypeVar
 
 import psutil
 
 from defcvr.errors import DefcvrError
 from defcvr.system.cgroups import cpu_quota
 
+Result = TypeVar("Result")
 _lock, _limit, _holders = threading.Lock(), ExitStack(), 0
 _workers = ContextVar("workers", default=1)
 """Among how many threads of a `thread_pool` this one shares the cores."""
@@ -47,6 +48,25 @@ def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
             yield pool
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def meanwhile(work: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
+    """Starts the work on another core, if there is one. Call what is returned once for its result.
+
+    It pays for work in large arrays, during which NumPy lets other threads run.
+    """
+    if thread_count() == 1:
+        return partial(work, *arguments)
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()  # A pool's thread would hold up Ctrl-C.
+    return future.result
 
 
 def lightgbm_threads(wanted: int) -> int:

@@ -172,6 +172,11 @@ class Pilot:
         """For each of its `rows`, the share of its information that its clump leaves it."""
         return self._fields[self._most_clumped].cells.row_shares(self._fit.derivatives()[1])
 
+    @property
+    def information(self) -> float:
+        """What its rows hold about a shift of all logits, allowing for clumps."""
+        return float(self.clump_shares @ self._fit.derivatives()[1])
+
     def clump_weights(self, rows: Rows) -> Floats:
         """Weights with the mean 1 for any rows, for a learner that cannot allow for clumps."""
         at, table = self._most_clumped, rows.table

@@ -1,35 +1,15 @@
-"""Trees beside the shrunken model: how many rounds, and how much of each."""
+"""Trees beside the shrunken model: how much of each."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from defcvr.data.dataset import Dataset
-from defcvr.estimators.additive.pilot import Pilot
-from defcvr.estimators.auto.evidence import recency
 from defcvr.estimators.auto.later import Later
 from defcvr.estimators.auto.level import with_mean
-from defcvr.estimators.boosted.growing import grow
-from defcvr.estimators.likelihood import Rows
 from defcvr.serving.predictor import Predictor
 from defcvr.serving.trees import Trees
 
-_RATE = 0.1
-_PARAMETERS = {
-    "learning_rate": _RATE,
-    # Small trees of varied features: in a blend they need only add what is not additive.
-    "num_leaves": 15,
-    "feature_fraction_bynode": 0.5,
-    # Ids are the other member's strength, so a split on one needs many rows behind it.
-    "lambda_l2": 30.0,
-    "cat_smooth": 100.0,
-    "cat_l2": 100.0,
-    "max_cat_threshold": 64,
-    "min_data_per_group": 200,
-    "feature_fraction": 1.0,
-}
-_LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 25, 400, 25
-"""With fewer than the least, a few lucky splits would decide."""
 _SCALE_SPREAD, _SHARE_SPREAD = 0.1, 0.25
 """The prior standard deviations of the logit's scale around 1, and of the trees' share."""
 _LARGEST_SHARE = 0.75
@@ -38,7 +18,6 @@ _GROWN = 0.8
 """Trees whose logit has this slope on the other member's start with an equal share."""
 _NOTICED = 0.1
 """A smaller share of trees is not worth their time, nor a smaller change of scale its noise."""
-
 _MATCHED_ROWS = 20_000
 """Enough to match two close models' means. The cohort model then sets the level on all rows."""
 
@@ -49,7 +28,8 @@ class Blend:
 
     scale: float = 1.0
     share: float = 0.0
-    rounds: int = 0
+    gain: float = 0.0
+    """By what share the trees lower the loss on the later clicks."""
 
     @classmethod
     def judged(cls, model: Predictor, trees: Trees, later: Later) -> "Blend":
@@ -63,7 +43,9 @@ class Blend:
         scale, share = later.slopes([first, second - first], means, spreads).tolist()
         if share >= _NOTICED and trees.trees:
             scale = min(max(scale, share), 1.0)
-            return cls(scale, min(share, _LARGEST_SHARE * scale), len(trees.trees))
+            share = min(share, _LARGEST_SHARE * scale)
+            blended = later.loss(scale * first + share * (second - first))
+            return cls(scale, share, 1 - blended / later.loss(first))
         [scale] = later.slopes([first], means[:1], spreads[:1]).tolist()
         return cls(max(scale, 0.0)) if scale < 1 - _NOTICED else cls()
 
@@ -77,19 +59,3 @@ class Blend:
         blended, table = replace(model, members=tuple(members)), data.train
         codes = table.wide_codes(table.sample(min(len(table), _MATCHED_ROWS)))
         return with_mean(blended, blended.logit(codes), float(model.cvr(codes).mean()))
-
-
-def grow_trees(
-    pilot: Pilot, rows: Rows, half_life: float | None, seed: int, until: Later | int
-) -> Trees:
-    """For so many rounds, or for as many as serve the later clicks best."""
-    if half_life:
-        rows = replace(rows, weight=rows.weight * recency(rows.table, half_life))
-    weight = rows.weight * pilot.clump_weights(rows)
-    given = pilot.encoder, rows.table, rows.arrived, weight, _PARAMETERS | {"seed": seed % 2**31}
-    if isinstance(until, int):
-        trees = grow(*given, until)[0]
-    else:
-        trees = grow(*given, _MOST_ROUNDS, until, _PATIENCE, _LEAST_ROUNDS)[0]
-    # Each tree closes the share `_RATE` of a gap, so even a certain effect is left a little short.
-    return trees.scaled(1 / (1 - (1 - _RATE) ** max(len(trees.trees), _LEAST_ROUNDS)))

@@ -11,7 +11,8 @@ from defcvr.data.table import Floats
 from defcvr.data.weights import sampling_noise, worth
 from defcvr.errors import NotApplicableError
 from defcvr.estimators.additive.pilot import Pilot
-from defcvr.estimators.auto.blend import Blend, grow_trees
+from defcvr.estimators.auto.blend import Blend
+from defcvr.estimators.auto.boosting import Boosting
 from defcvr.estimators.auto.evidence import Evidence, recency
 from defcvr.estimators.auto.ids import lasting_share, with_ids_scaled
 from defcvr.estimators.auto.later import Later
@@ -19,6 +20,7 @@ from defcvr.estimators.auto.learner import Learner
 from defcvr.estimators.base import Fit
 from defcvr.estimators.likelihood import Rows
 from defcvr.estimators.replay import replayed
+from defcvr.serving.trees import Trees
 
 _HALF_LIVES = (1 / 3, 1 / 10)
 """As shares of the log's span. They are tried in turn, for as long as each beats the last."""
@@ -34,16 +36,16 @@ class Choices:
         searched: The best fit that has not seen the validation rows, and its loss on them.
         candidates: The learner's, for the last fit.
         pairs: Whether pairs of fields may have biases.
-        half_life: Of a click's weight to the trees, in days; None if all weigh the same.
         id_share: Of the effects of ids, how much holds on later clicks.
+        trees: Those of the replay, and their settings, if they have a share in the `blend`.
     """
 
     searched: Fit
     candidates: list[Any] = field(default_factory=list)
     pairs: bool = True
-    half_life: float | None = None
     blend: Blend = field(default_factory=Blend)
     id_share: float = 1.0
+    trees: tuple[Trees, Boosting] | None = None
 
 
 def choose(learner: Learner[Any], evidence: Evidence, data: Dataset, sample: Dataset) -> Choices:
@@ -80,19 +82,20 @@ def _by_later_clicks(
     candidates = learner.choose(dict.fromkeys(fits, np.inf) | nats, data)
     searched = fits.get(candidates[0]) or fits[min(nats, key=nats.__getitem__)]
 
-    model, half_life, blend, id_share = searched.model, None, Blend(), 1.0
+    model, choices = searched.model, Choices(searched, candidates, pairs)
     if learner.is_free and evidence.suits_trees and learner.trial.weight_decay is None:
-        half_life = _half_life(plain, plain_losses, later)
-        trees = grow_trees(pilot, pilot.rows, half_life, learner.trial.seed, later)
+        boosting = Boosting.of(pilot, learner.trial.seed, _half_life(plain, plain_losses, later))
+        trees = boosting.trees(pilot, pilot.rows, later)
         id_share = lasting_share(model, later)
         model = with_ids_scaled(model, id_share)
         blend = Blend.judged(model, trees, later)
         model = blend.of(model, trees, replay)
+        kept = (trees, boosting) if blend.share else None
+        choices = replace(choices, blend=blend, id_share=id_share, trees=kept)
 
     validation = Rows.held_out(data.validation, data)
     score = {"val/log_loss": validation.loss(data.validation.apply(model.logit))}
-    searched = replace(searched, outcome=model, facts=searched.facts | score)
-    return Choices(searched, candidates, pairs, half_life, blend, id_share)
+    return replace(choices, searched=replace(searched, outcome=model, facts=searched.facts | score))
 
 
 def _losses(later: Later, pilot: Pilot) -> Floats:

@@ -13,7 +13,6 @@ from defcvr.config.trial import Trial
 from defcvr.data.dataset import Dataset
 from defcvr.errors import DefcvrError, counted
 from defcvr.estimators.additive.pilot import Pilot
-from defcvr.estimators.auto.blend import grow_trees
 from defcvr.estimators.auto.change import Change, describe_level
 from defcvr.estimators.auto.choices import Choices, choose
 from defcvr.estimators.auto.correction import choose_correction
@@ -26,17 +25,22 @@ from defcvr.estimators.auto.newton import Newton
 from defcvr.estimators.base import UNCORRECTED, Estimator, Fit, FitContext
 from defcvr.estimators.delay_use import DelayUse
 from defcvr.serving.members import Additive
+from defcvr.serving.trees import Trees
+from defcvr.system.threads import meanwhile, one_blas_thread
 
 _USUAL_BACKBONE = {"_target_": "defcvr.backbones.FM", "dim": 8}
 _SEARCH_ROWS = 400_000
 """Choices are made on a sample of this size, so that their time does not grow with the log."""
 _TREE_ROWS = 1_000_000
 """The trees see no more, as they keep their rows in memory. Ids need more, but are not theirs."""
+_WORTH_A_REFIT = 0.002
+"""If the trees gain less than this on a sample of a large log, the sample's own will do."""
 
 
 class Auto(Estimator):
     """Needs no tuning. A setting of the trial that the user does give is kept as given."""
 
+    @one_blas_thread()
     def fit(self, data: Dataset, trials: Sequence[Trial], context: FitContext) -> list[Fit]:
         if self.recipe.scheduler:
             raise DefcvrError("method=auto anneals its own learning rate. Remove scheduler=.")
@@ -93,6 +97,7 @@ class _Start:
         delay, curve = evidence.delay, data.curve
         delay.rows(data)  # If it does not apply, it says so first.
         change = Change(evidence.correction, delay.is_mature, delay.corrects or delay.is_oracle)
+        with_paces = meanwhile(evidence.with_paces, data)
         pilot = evidence.pilot(data.sampled(_SEARCH_ROWS))
         effects = pilot.estimate
         cycles = find_cycles(pilot.rows.table, data.encoder, pilot.rows.arrived, effects)
@@ -101,7 +106,7 @@ class _Start:
             lambda _, age: curve.arrived(age),
         )
         timed, change = change.with_offsets(data, model, cycles)
-        return cls(timed, evidence.with_paces(data), change, pilot, cycles)
+        return cls(timed, with_paces(), change, pilot, cycles)
 
 
 def _asks_for_gradients(recipe: Recipe, trial: Trial, trainer: TrainerConfig) -> bool:
@@ -120,22 +125,20 @@ def _asks_for_gradients(recipe: Recipe, trial: Trial, trainer: TrainerConfig) ->
 
 def _fit(learner: Learner[Any], start: _Start) -> Fit:
     data, evidence, cycles = start.data, start.evidence, start.cycles
-    choices = choose(learner, evidence, data, data.sampled(_SEARCH_ROWS))
-    if choices.searched.failed:
-        return choices.searched
     keeps_validation = data.unbiased_validation or evidence.delay.is_oracle
     whole = data if keeps_validation else data.with_validation_in_training()
-    pilot = evidence.pilot(whole, start.pilot)
+    last_pilot = meanwhile(evidence.pilot, whole, start.pilot)
+    choices = choose(learner, evidence, data, data.sampled(_SEARCH_ROWS))
+    pilot = last_pilot()
+    if choices.searched.failed:
+        return choices.searched
     pilot = pilot.with_pairs() if choices.pairs else pilot
     final = learner.final(whole, pilot, choices.candidates)
     if final.failed:
         return final
 
-    model, blend, trees = with_ids_scaled(final.model, choices.id_share), choices.blend, None
-    if blend.share:
-        rows = evidence.rows(whole.sampled(_TREE_ROWS))
-        trees = grow_trees(pilot, rows, choices.half_life, learner.trial.seed, blend.rounds)
-    model = blend.of(model, trees, whole)
+    trees = _last_trees(choices, evidence, pilot, whole)
+    model = choices.blend.of(with_ids_scaled(final.model, choices.id_share), trees, whole)
     if evidence.correction.offset:
         random = data.validation
         model = with_mean(model, random.apply(model.logit), float(random.converted.mean()))
@@ -150,22 +153,34 @@ def _fit(learner: Learner[Any], start: _Start) -> Fit:
     return Fit(learner.trial, model, final.facts | facts, choices.searched.curves, tuple(notes))
 
 
+def _last_trees(choices: Choices, evidence: Evidence, pilot: Pilot, whole: Dataset) -> Trees | None:
+    if choices.trees is None:
+        return None
+    trees, boosting = choices.trees
+    if len(whole.train) > _SEARCH_ROWS and choices.blend.gain < _WORTH_A_REFIT:
+        return trees
+    rows = pilot.rows if pilot.stride == 1 else evidence.rows(whole.sampled(_TREE_ROWS))
+    return boosting.trees(pilot, rows, len(trees.trees))
+
+
 def _describe(pilot: Pilot, rest: str, choices: Choices, cycles: Additive) -> list[str]:
     """`rest` is what the model has beside its biases."""
     columns, blend = pilot.encoder.columns, choices.blend
     biases = "a bias for each value"
     if pairs := [f"{columns[a].name} x {columns[b].name}" for a, b in pilot.pairs]:
         biases += f", and for each combination of {', '.join(pairs)}"
-    if blend.share:
-        rest += f"; blended with {counted(blend.rounds, 'tree')}, which weigh {blend.share:.0%}"
+    half_life = None
+    if choices.trees:
+        count, half_life = len(choices.trees[0].trees), choices.trees[1].half_life
+        rest += f"; blended with {counted(count, 'tree')}, which weigh {blend.share:.0%}"
     notes = [f"Model: {biases}; {rest}."]
     if blend.scale <= 0.9:
         notes.append(f"Effects weaken on later clicks, so they are scaled to {blend.scale:.0%}.")
     if choices.id_share <= 0.9:
         share = f"{choices.id_share:.0%}"
         notes.append(f"Effects weaken on later clicks, so those of ids are scaled to {share}.")
-    if choices.half_life and blend.share:
-        days = f"{choices.half_life:.3g} days"
+    if half_life:
+        days = f"{half_life:.3g} days"
         notes.append(f"Recency: effects change, so the trees halve a click's weight every {days}.")
     if names := " and ".join(columns[at].name for at in cycles.columns):
         notes.append(f"Time of click: predictions use the {names}, if they are given a click time.")
