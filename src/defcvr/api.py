@@ -28,6 +28,7 @@ from defcvr.serving.one_row import RowScorer
 from defcvr.serving.predict import PredictSettings, score
 from defcvr.serving.predictor import Predictor
 from defcvr.system.isolation import logging_and_warnings_restored
+from defcvr.system.threads import meanwhile
 from defcvr.terminal import one_line
 
 if TYPE_CHECKING:  # Each is imported by the call that needs it.
@@ -160,8 +161,9 @@ class CVRModel:
         from defcvr.experiments.evaluation import fit_one
 
         opened = source.open()
+        warnings = meanwhile(auditing.training_warnings, opened)
         result = fit_one(source, config, opened)
-        notes = [*result.fit.model.about["notes"], *auditing.training_warnings(opened)]
+        notes = [*result.fit.model.about["notes"], *warnings()]
         # A stored model must not say where code is imported from: whoever loads it does.
         settings = {name: value for name, value in self.settings.items() if name != "config_dir"}
         settings.pop("costs", None)  # It may be a table, and no model depends on it.

@@ -39,4 +39,5 @@ class Bins:
         return self.starts + self.widths / 2
 
     def of(self, periods: Index) -> Index:
-        return np.clip(np.searchsorted(self.edges, periods, side="right") - 1, 0, len(self) - 1)
+        by_period = np.repeat(np.arange(len(self)), self.widths)
+        return by_period.take(periods - self.edges[0], mode="clip")

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from defcvr.data.curve import DelayCurve, estimate_curve
-from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table, sums
-from defcvr.data.weights import worth
+from defcvr.data.table import Clock, Codes, Flags, Floats, Index, Table, slices, sums
+from defcvr.data.weights import click_counts
 
 SPEEDS = np.linspace(-4, 4, 17)
 """A click's delay distribution is interpolated between those of these speeds."""
@@ -49,19 +49,28 @@ def log_odds(chance: Floats) -> Floats:
     return np.log(chance) - np.log1p(-chance)
 
 
-def _thin(weight: Floats, table: Table, stride: int) -> None:
-    """Sets the weight of all but one unconverted row in `stride` to 0.
+def _thinned(table: Table) -> tuple[Index, Floats]:
+    """The rows to fit to, and what each is worth.
 
-    Those that are left of each hour weigh what all its rows did.
+    If the unconverted rows are too many, a sample of each hour's weighs what they all did.
     """
+    counts = click_counts(table.weight, table.propensity)
+    weight = np.broadcast_to(1.0, len(table)) if counts is None else counts
+    stride = math.ceil((len(table) - np.count_nonzero(table.converted)) / _MOST_UNCONVERTED)
+    if stride <= 1:
+        return (rows := np.flatnonzero(weight > 0)), weight[rows]
     # Heavy rows are few, and each matters.
     light = ~table.converted & (weight <= stride * weight.mean())
-    hour = np.ceil(np.minimum(table.elapsed, _OLDEST) * 24).astype(np.int32)
-    total = sums(hour, weight * light)
-    drawn = light & (np.random.default_rng(0).random(len(table), np.float32) < 1 / stride)
-    found = sums(hour[drawn], weight[drawn], len(total))
-    weight[light & ~drawn & (found > 0)[hour]] = 0
-    weight[drawn] *= (total / np.maximum(found, 1e-300))[hour[drawn]]
+    drawn, hour = np.empty_like(light), np.empty(len(table), np.int32)
+    random, (total, found) = np.random.default_rng(0), np.zeros((2, _OLDEST * 24 + 1))
+    for part in slices(len(table)):
+        hour[part] = np.ceil(np.minimum(table.elapsed[part], _OLDEST) * 24)
+        drawn[part] = light[part] & (random.random(len(light[part]), np.float32) < 1 / stride)
+        total += sums(hour[part], weight[part] * light[part], len(total))
+        found += sums(hour[part], weight[part] * drawn[part], len(total))
+    rows = np.flatnonzero((weight > 0) & (drawn | ~light | (found == 0)[hour]))
+    factor = (total / np.maximum(found, 1e-300))[hour[rows]]
+    return rows, weight[rows] * np.where(drawn[rows], factor, 1)
 
 
 @dataclass(frozen=True)
@@ -98,11 +107,8 @@ class Clicks:
         """The rows to fit to. Without a `model`, they all have the log's mean rate and delay."""
         own = len(table)
         table = table if earlier is None else table.joined(earlier)
-        weight, waiting = worth(table), len(table) - np.count_nonzero(table.converted)
-        if (stride := math.ceil(waiting / _MOST_UNCONVERTED)) > 1:
-            _thin(weight, table, stride)
-        rows = np.flatnonzero(weight > 0)
-        table, weight = table.take(rows), weight[rows]
+        rows, weight = _thinned(table)
+        table = table.take(rows)
         # A few heavy rows must not pass for a peak in the delays.
         limit = np.quantile(weight[table.converted], 0.99) if table.converted.any() else 1
         curve = estimate_curve(table.delay, table.elapsed, clock, np.minimum(weight, 10 * limit))
@@ -116,15 +122,20 @@ class Clicks:
         cls, table: Table, curve: DelayCurve, weight: Floats, model: RowModel, earlier: Flags
     ) -> "Clicks":
         """Exactly the table's rows."""
-        codes, elapsed = table.codes(), table.elapsed.astype(np.float64)
-        rate = np.clip(table.apply(model.cvr) * table.columns.get("rate_factor", 1), 1e-9, 0.999)
-        speed: Floats = np.zeros(len(table))
-        if model.arrived is None:
-            chance = rate * curve.arrived(elapsed)
-        else:
-            chance = rate * table.apply(model.arrived, elapsed)
-            half = table.apply(model.arrived, np.full(len(table), curve.quantile(0.5)))
-            speed = log_odds(np.clip(half, 0.02, 0.98))
+        elapsed, median = table.elapsed.astype(np.float64), curve.quantile(0.5)
+        rate, chance, speed = np.zeros((3, len(table)))
+        codes = np.empty((table.store.shape[1], len(table)), np.int32).T  # It is read by field.
+        for part in slices(len(table)):
+            wide = table.wide_codes(part)
+            codes[part], rate[part] = wide[:, : codes.shape[1]], model.cvr(wide)
+            if model.arrived is None:
+                chance[part] = curve.arrived(elapsed[part])
+            else:
+                chance[part] = model.arrived(wide, elapsed[part])
+                half = model.arrived(wide, np.full(len(wide), median))
+                speed[part] = log_odds(np.clip(half, 0.02, 0.98))
+        np.clip(rate * table.columns.get("rate_factor", 1), 1e-9, 0.999, out=rate)
+        chance *= rate
         if "segment" in table.columns:
             codes = np.column_stack([codes, table.columns["segment"].astype(codes.dtype)])
         return cls(curve, model, codes, weight, elapsed, table.delay, rate, speed, chance, earlier)

@@ -14,10 +14,12 @@ from defcvr.cohorts.level import Level, Track, cautious_shift, logit_shift
 from defcvr.cohorts.replay import RECENT
 from defcvr.cohorts.segments import Screening, SegmentFit
 from defcvr.cohorts.volume import VolumeFit
-from defcvr.data.table import Floats, Table
+from defcvr.data.table import Floats, Table, slices
 
 _MOST_FIELDS = 2
 """A third field mostly repeats what two have shown, and on real logs added only noise."""
+_FACTORS = np.geomspace(0.003, 1000, 1000)
+"""Offsets are interpolated between those of these factors on the rate."""
 _LEAST_EVIDENCE = 2.0
 """The log Bayes factor that earns a lone field a fit. Among `n` fields it takes `log n` more."""
 
@@ -88,13 +90,18 @@ class CohortModel:
 
     def offsets(self, table: Table) -> Floats:
         """For a row model to train with, so that it takes no movement in time for an effect."""
-        common, clicks = self.common, self.clicks
-        elapsed, so_far = table.elapsed, common.so_far()
-        factor = so_far[common.bins.of(common.triangle.row_of(elapsed) - 1)]
-        factor /= np.average(so_far[common.bins.of(common.triangle.row - 1)], weights=clicks.due)
-        for at, fit in self.segments.items():
-            factor *= fit.movement(table.field(at), elapsed)
-        return cautious_shift(np.maximum(factor, 0.003), clicks.rate, clicks.weight)
+        common, clicks, so_far = self.common, self.clicks, self.common.so_far()
+        so_far /= np.average(so_far[common.bins.of(common.triangle.row - 1)], weights=clicks.due)
+        shifts = cautious_shift(_FACTORS, clicks.rate, clicks.weight)
+        values = {at: table.field(at) for at in self.segments}
+        offsets = np.empty(len(table), np.float32)
+        for part in slices(len(table)):
+            elapsed = table.elapsed[part]
+            factor = so_far[common.bins.of(common.triangle.row_of(elapsed) - 1)]
+            for at, fit in self.segments.items():
+                factor *= fit.movement(values[at][part], elapsed)
+            offsets[part] = np.interp(factor, _FACTORS, shifts)
+        return offsets
 
     def level(self, scale: float = 1.0) -> Level:
         """What makes the row model's rates those of the lasting level, times `scale`."""

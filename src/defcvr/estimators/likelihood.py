@@ -27,9 +27,8 @@ class Likelihood:
     """
 
     def __init__(self, label: Flags | Floats, arrived: Floats, weight: Floats) -> None:
-        self.label, self.arrived, self.weight = (
-            np.asarray(column, np.float32) for column in (label, arrived, weight)
-        )
+        self.label = label
+        self.arrived, self.weight = (np.asarray(each, np.float32) for each in (arrived, weight))
 
     def base_logit(self) -> float:
         seen, due = (np.sum(self.weight * x, dtype=np.float64) for x in (self.label, self.arrived))
@@ -84,7 +83,7 @@ class Rows:
         return self.weight * log_losses(cvr * self.arrived, self.table.converted)
 
     def loss(self, logits: Floats | float) -> float:
-        return float(self.losses(logits).sum() / self.weight.sum())
+        return float(self.losses(logits).sum() / self.weight.sum(dtype=float))
 
     def derivatives(self, logits: Floats | float) -> tuple[Floats, Floats]:
         return self.likelihood.derivatives(np.add(logits, self.offset, dtype=np.float32))

@@ -158,7 +158,7 @@ class Pilot:
             [term.spread for term in terms],
             np.concatenate([term.design_effects(information) for term in terms]),
             self._relevance,
-            float(self.rows.weight.sum()) * self.stride,
+            float(self.rows.weight.sum(dtype=float)) * self.stride,
         )
 
     @cached_property

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from defcvr.data.table import Index, sums
+from defcvr.data.table import Index, slices, sums
 from defcvr.estimators.additive.effects import Effects
-from defcvr.estimators.likelihood import Rows
+from defcvr.estimators.likelihood import Likelihood, Rows
 from defcvr.serving.members import Additive, Fields, Member
 
-_ROWS_AT_ONCE = 2**18
 _SWEEPS = 2
 """The start is close, and each sweep has to read all rows."""
 
@@ -17,9 +16,12 @@ _SWEEPS = 2
 class _Part:
     """Some rows, in as few bytes as will do."""
 
-    def __init__(self, rows: Rows, start: Additive, other: Member | None) -> None:
-        codes, self.likelihood, self.sizes = rows.table.codes(), rows.likelihood, start.sizes
-        logits = rows.offset + start.logit(codes) + (other.logit(codes) if other else 0)
+    def __init__(self, rows: Rows, part: slice, start: Additive, other: Member | None) -> None:
+        codes, self.sizes = rows.table.codes(part), start.sizes
+        self.likelihood = Likelihood(
+            rows.table.converted[part], rows.arrived[part], rows.weight[part]
+        )
+        logits = rows.offset[part] + start.logit(codes) + (other.logit(codes) if other else 0)
         self.logits = logits.astype(np.float32)
         self.columns = [
             column.astype(np.min_scalar_type(size))
@@ -44,11 +46,7 @@ def refine(
         start: Their sum so far.
         other: A further term of the logit, which stays as it is.
     """
-    count, moved = len(rows.table), 0.0
-    chunks = (
-        np.arange(at, min(at + _ROWS_AT_ONCE, count)) for at in range(0, count, _ROWS_AT_ONCE)
-    )
-    parts = [_Part(rows.take(chunk), start, other) for chunk in chunks]
+    parts, moved = [_Part(rows, part, start, other) for part in slices(len(rows.table))], 0.0
     for fields in sorted(terms, key=lambda fields: terms[fields].cells.size) * _SWEEPS:
         totals = np.zeros((2, size := terms[fields].cells.size))
         for part in parts:

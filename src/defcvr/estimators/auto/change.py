@@ -10,7 +10,7 @@ from defcvr.cohorts.inference import Variances
 from defcvr.cohorts.model import CohortModel
 from defcvr.data.dataset import Dataset
 from defcvr.data.encoder import FIRST, Categorical, Encoder
-from defcvr.data.table import Table
+from defcvr.data.table import Table, slices
 from defcvr.estimators.auto.correction import Correction
 from defcvr.serving.members import Additive
 from defcvr.serving.predictor import Predictor
@@ -58,8 +58,10 @@ class Change:
         cohorts = CohortModel(self._clicks(data, model), fields, speeds=False, start={})
 
         def offset(table: Table) -> Table:
-            recurring = table.apply(cycles.logit) if cycles.tables else 0
-            return table.with_columns(offset=cohorts.offsets(table) + recurring)
+            offsets = cohorts.offsets(table)
+            for part in slices(len(table)) if cycles.tables else ():
+                offsets[part] += cycles.logit(table.wide_codes(part))
+            return table.with_columns(offset=offsets)
 
         timed = replace(data, train=offset(data.train), validation=offset(data.validation))
         return timed, replace(self, start=cohorts.variances)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from defcvr.data.dataset import Dataset
-from defcvr.data.table import Floats, Table
+from defcvr.data.table import Floats, Table, slices
 from defcvr.data.weights import evidence_weights, worth
 from defcvr.estimators.additive.paces import fit_paces
 from defcvr.estimators.additive.pilot import Pilot
@@ -47,9 +47,12 @@ class Evidence:
         return self.delay.is_likelihood and not self.correction.is_given
 
     def rows(self, data: Dataset) -> Rows:
+        """In single precision, as they may be many."""
         table = self._floored(self.delay.rows(data))
-        arrived = self._arrived(data, table) if self.delay.corrects else np.ones(len(table))
-        return Rows(table, arrived, evidence_weights(table))
+        ones = np.broadcast_to(np.float32(1), len(table))
+        is_plain = table.weight is None and table.propensity is None
+        weight = ones if is_plain else evidence_weights(table).astype(np.float32)
+        return Rows(table, self._arrived(data, table) if self.delay.corrects else ones, weight)
 
     def later(self, replay: Dataset) -> Later:
         table = self._floored(replay.validation)
@@ -65,10 +68,13 @@ class Evidence:
             return Pilot(self.rows(data), data.encoder, not data.unbiased_validation, start)
 
     def _arrived(self, data: Dataset, table: Table) -> Floats:
-        if self.paces is None:
-            return data.curve.arrived(table.elapsed)
-        arrived, young = np.ones(len(table)), np.flatnonzero(table.elapsed < data.clock.maturity)
-        arrived[young] = table.take(young).apply(self.paces.arrived, table.elapsed[young])
+        arrived = np.ones(len(table), np.float32)
+        for part in slices(len(table)):
+            young = part.start + np.flatnonzero(table.elapsed[part] < data.clock.maturity)
+            if self.paces is None:
+                arrived[young] = data.curve.arrived(table.elapsed[young])
+            else:
+                arrived[young] = self.paces.arrived(table.codes(young), table.elapsed[young])
         return arrived.clip(1e-9, 1, out=arrived)
 
     def _floored(self, table: Table) -> Table:
