@@ -76,11 +76,13 @@ def test_a_large_table_is_updated_in_blocks_to_the_same_effect(monkeypatch):
     torch.testing.assert_close(split, whole)
 
 
-def test_a_gradient_may_lie_in_memory_in_another_order_than_its_parameter():
-    weight, optimiser = stacked(0 * DECAYS)
-    weight.grad = start().permute(2, 1, 0).contiguous().permute(2, 1, 0)
-    optimiser.step()
-    torch.testing.assert_close(weight.data, start() - RATES * start().sign(), atol=1e-6, rtol=0)
+def test_a_parameter_may_lie_in_memory_in_any_order(monkeypatch):
+    monkeypatch.setattr("defcvr.stacking.adam._BLOCK_FLOATS", 2)
+    usual, first = stacked()
+    turned = torch.nn.Parameter(start().permute(2, 1, 0).contiguous().permute(2, 1, 0))
+    descend(usual, first, 5)
+    descend(turned, StackedAdam({turned: DECAYS.double()}, RATES.double()), 5)
+    torch.testing.assert_close(turned, usual)
 
 
 def test_a_sparse_step_leaves_other_rows_alone_and_a_row_pays_the_decay_that_it_sat_out():

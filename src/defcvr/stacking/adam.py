@@ -48,8 +48,8 @@ class StackedAdam(torch.optim.Optimizer):
             self.state[parameter] = {
                 "step": 0,
                 "decay": decay.to(parameter),
-                "mean": torch.zeros_like(parameter),
-                "square": torch.zeros_like(parameter),
+                "mean": parameter.new_zeros(parameter.shape),
+                "square": parameter.new_zeros(parameter.shape),
             }
 
     @property
@@ -114,7 +114,8 @@ def _rates(group: dict[str, Any]) -> Tensor:
 
 
 @cache
-def _never_corrected(device: torch.device) -> Tensor:
+def _many_steps(device: torch.device) -> Tensor:
+    """A count of steps at which the kernel's own unbiasing of the moments does nothing."""
     return torch.tensor(1e9, dtype=torch.float32, device=device)
 
 
@@ -125,15 +126,13 @@ def _direction(gradient: Tensor, mean: Tensor, square: Tensor, epsilon: float) -
     of six. It has one rate for all, so it is asked for a step of rate 1 from 0.
     """
     direction = torch.zeros_like(mean)
-    if gradient.stride() != mean.stride():  # The kernel reads all four in the order of memory.
-        gradient = torch.empty_like(mean).copy_(gradient)
     torch._fused_adam_(
         [direction],
-        [gradient],
+        [gradient.contiguous()],  # As the moments are: the kernel reads in the order of memory.
         [mean],
         [square],
         [],
-        [_never_corrected(mean.device)],
+        [_many_steps(mean.device)],
         lr=1.0,
         beta1=_FIRST,
         beta2=_SECOND,
@@ -191,7 +190,7 @@ def _visit(parameter: Tensor, rows: Tensor, state: dict[str, Any]) -> list[Tenso
     shape, index = [1] * (parameter.dim() - 1), rows.cpu().numpy()
     for name in ("visits", "last"):
         state[name] = state[name].cpu() if name in state else torch.zeros(len(parameter), *shape)
-    visits, last = state["visits"].numpy().ravel(), state["last"].numpy().ravel()
+    visits, last = state["visits"].view(-1).numpy(), state["last"].view(-1).numpy()
     missed, steps = state["step"] - last[index], visits[index] + 1
     visits[index], last[index] = steps, state["step"]
     unbias = _UNBIAS.take(steps.astype(np.intp) - 1, mode="clip")
