@@ -11,6 +11,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 BENCHMARKS = {
+    "million": "million:million",
     "fit": "ratings_speed:single_fits",
     "sweep": "ratings_speed:sweeps",
     "table1": "ratings_speed:table1",

@@ -118,7 +118,7 @@ def _credits(names: Sequence[str]) -> str:
     return f"Data: {'; '.join(f'{n} from {PUBLISHERS[n]}' for n in names if n in PUBLISHERS)}."
 
 
-def _fit(method: str, known: pd.DataFrame, settings: Settings) -> Predict:
+def fit_method(method: str, known: pd.DataFrame, settings: Settings) -> Predict:
     if method in _OURS:
         return defcvr.CVRModel(method, **settings).fit(known).predict
     library, rows = method.split(", ")
@@ -129,7 +129,9 @@ def _scores(method: str, name: str, log: RealLog, cutoff: str) -> dict[str, floa
     """They are NaN where the method does not apply, and so is any mean that they enter."""
     known, later, label = log.cut(cutoff)
     try:
-        seconds, predict = timed(partial(_fit, method, known, log.settings | {"as_of": cutoff}))
+        seconds, predict = timed(
+            partial(fit_method, method, known, log.settings | {"as_of": cutoff})
+        )
     except NotApplicableError as refusal:
         print(f"{name} at {cutoff}, {method}: {refusal}", file=sys.stderr)
         return dict.fromkeys(("loss", "skill", "ratio", "seconds"), np.nan)

@@ -48,7 +48,7 @@ class Posterior:
     Args:
         trust: For each cell, the share of its evidence that counts.
         start: The `variances` of a similar fit. They are what takes the most rounds to find, so
-            with them, even with none, the fit is brief.
+            the fit is brief unless this is None. Any that it lacks start as usual.
 
     Attributes:
         values: The posterior mean of all axes' values, end to end.

@@ -32,8 +32,8 @@ class CohortModel:
         always: One of those that is fitted whether it shows any or not.
         speeds: Whether a field is also fitted for speeds that the row model has wrong.
         nominal: Whether the clicks only stand in for unknown ones, so that a rate is a volume.
-        start: The `variances` of a model of the same log, from which the fits are brief. If it is
-            empty they are brief from nothing, which is rough.
+        start: The `variances` of a model of the same log. The fits that it has go on from there.
+        rough: Whether all fits are brief, even without a start.
 
     Attributes:
         whole: The common fit before any field's.
@@ -49,8 +49,9 @@ class CohortModel:
         speeds: bool = True,
         nominal: bool = False,
         start: Mapping[int | None, Variances] | None = None,
+        rough: bool = False,
     ) -> None:
-        self.clicks, self.nominal, self._start = clicks, nominal, start
+        self.clicks, self.nominal, self._start, self._rough = clicks, nominal, start or {}, rough
         self._fit = VolumeFit if nominal else CommonFit
         self.whole = self.common = self._fit(Triangle(clicks), self._start_of(None))
         self.segments: dict[int, SegmentFit] = {}
@@ -79,8 +80,7 @@ class CohortModel:
         self.common = self._fit(Triangle(clicks), self.common.posterior.variances)
 
     def _start_of(self, field: int | None) -> Variances | None:
-        """A field that the other model did not fit is fitted thoroughly, unless all is rough."""
-        return None if self._start is None else self._start.get(field) if self._start else {}
+        return self._start.get(field, {} if self._rough else None)
 
     @property
     def variances(self) -> dict[int | None, Variances]:

@@ -55,7 +55,7 @@ class Change:
         A rough fit will do, and the level's goes on from it.
         """
         fields = range(len(data.encoder.inputs))
-        cohorts = CohortModel(self._clicks(data, model), fields, speeds=False, start={})
+        cohorts = CohortModel(self._clicks(data, model), fields, speeds=False, rough=True)
 
         def offset(table: Table) -> Table:
             offsets = cohorts.offsets(table)

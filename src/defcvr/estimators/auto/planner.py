@@ -33,6 +33,8 @@ _SEARCH_ROWS = 400_000
 """Choices are made on a sample of this size, so that their time does not grow with the log."""
 _TREE_ROWS = 1_000_000
 """The trees see no more, as they keep their rows in memory. Ids need more, but are not theirs."""
+_JOINED_ROWS = 8_000_000
+"""Beyond this, the few validation rows would not repay the copy of all rows that adds them."""
 _WORTH_A_REFIT = 0.002
 """If the trees gain less than this on a sample of a large log, the sample's own will do."""
 
@@ -124,9 +126,20 @@ def _asks_for_gradients(recipe: Recipe, trial: Trial, trainer: TrainerConfig) ->
 
 
 def _fit(learner: Learner[Any], start: _Start) -> Fit:
+    data = whole = start.data
+    needs_validation = data.unbiased_validation or start.evidence.delay.is_oracle
+    if not needs_validation and len(data.train) <= _JOINED_ROWS:
+        whole = data.with_validation_in_training()
+    fit = _fit_rows(learner, start, whole)
+    if fit.failed or not start.change:
+        return fit
+    model = start.change.levelled(fit.model, whole)
+    return replace(fit, outcome=model, notes=(*fit.notes, *describe_level(model, whole.train)))
+
+
+def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset) -> Fit:
+    """All but the level. `whole` is the data of the last fit."""
     data, evidence, cycles = start.data, start.evidence, start.cycles
-    keeps_validation = data.unbiased_validation or evidence.delay.is_oracle
-    whole = data if keeps_validation else data.with_validation_in_training()
     last_pilot = meanwhile(evidence.pilot, whole, start.pilot)
     choices = choose(learner, evidence, data, data.sampled(_SEARCH_ROWS))
     pilot = last_pilot()
@@ -144,13 +157,10 @@ def _fit(learner: Learner[Any], start: _Start) -> Fit:
         model = with_mean(model, random.apply(model.logit), float(random.converted.mean()))
     if cycles.tables:
         model = replace(model, members=(*model.members, cycles))
-    notes = [evidence.correction.note, *_describe(pilot, final.notes[0], choices, cycles)]
-    if start.change:
-        model = start.change.levelled(model, whole)
-        notes += describe_level(model, whole.train)
+    notes = evidence.correction.note, *_describe(pilot, final.notes[0], choices, cycles)
     # The last fit has seen the validation rows, so the score before it is the honest one.
     facts = {"val/log_loss": choices.searched.score, "train/members": len(choices.candidates)}
-    return Fit(learner.trial, model, final.facts | facts, choices.searched.curves, tuple(notes))
+    return Fit(learner.trial, model, final.facts | facts, choices.searched.curves, notes)
 
 
 def _last_trees(choices: Choices, evidence: Evidence, pilot: Pilot, whole: Dataset) -> Trees | None:
