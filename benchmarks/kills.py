@@ -26,6 +26,7 @@ def kills(scratch: Path) -> Iterator[ReportTable]:
         return [
             "train",
             *log.arguments,
+            "lr=0.04",  # For gradient descent: Newton steps have no checkpoints.
             "trainer.checkpoint_seconds=0",
             f"hydra.run.dir={scratch}/{name}",
         ]
@@ -52,5 +53,5 @@ def kills(scratch: Path) -> Iterator[ReportTable]:
     yield ReportTable(
         ["kills", "completed again", "from a checkpoint", "largest change in a CVR"],
         [[killed, len(differences), resumed, float(max(differences))]],
-        f"auto on a synthetic log, killed at random within its {seconds:.0f} s",
+        f"auto lr=0.04 on a synthetic log, killed at random within its {seconds:.0f} s",
     )

@@ -60,14 +60,13 @@ def processes(scratch: Path) -> Iterator[ReportTable]:
     for data, name in (
         ("synthetic", "drjldef"),
         ("synthetic_log", "logreg_fsiw"),
-        ("synthetic_log", "auto"),
+        ("synthetic_log", "auto lr=0.04"),  # Otherwise one process would take Newton steps.
     ):
         losses = []
         for trainer in ("cpu", "ddp"):
             settings = f"dataset={data}", "dataset.rows=200000" if "log" in data else "seed=0"
-            defcvr(
-                f"method={name}", *settings, f"trainer={trainer}", f"hydra.run.dir={scratch}/run"
-            )
+            method = f"method={name}".split()
+            defcvr(*method, *settings, f"trainer={trainer}", f"hydra.run.dir={scratch}/run")
             losses.append(metrics(scratch / "run")["test/log_loss"])
         rows.append([name, *losses, losses[1] / losses[0] - 1])
     formats = {"one process": ".5f", "two": ".5f", "difference": ".3%"}
