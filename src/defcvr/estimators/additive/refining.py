@@ -8,6 +8,7 @@ from defcvr.data.table import Index, slices, sums
 from defcvr.estimators.additive.effects import Effects
 from defcvr.estimators.likelihood import Likelihood, Rows
 from defcvr.serving.members import Additive, Fields, Member
+from defcvr.system.memory import require_memory
 
 _SWEEPS = 2
 """The start is close, and each sweep has to read all rows."""
@@ -46,6 +47,11 @@ def refine(
         start: Their sum so far.
         other: A further term of the logit, which stays as it is.
     """
+    require_memory(
+        len(rows.table) * (4 + sum(np.min_scalar_type(size).itemsize for size in start.sizes)),
+        "Fitting the effects to all rows",
+        "Set dataset.max_rows or dataset.train_period, or name fewer features.",
+    )
     parts, moved = [_Part(rows, part, start, other) for part in slices(len(rows.table))], 0.0
     for fields in sorted(terms, key=lambda fields: terms[fields].cells.size) * _SWEEPS:
         totals = np.zeros((2, size := terms[fields].cells.size))
