@@ -12,6 +12,7 @@ from cli.commands import PROGRAM, SMALL, error, metrics, run
 MISTAKES = {
     "trian": "Did you mean 'train'",
     "train metod=mf": "no setting 'metod'",
+    "train dataset.path=clicks.csv": "add dataset=log",
     "train method=ipsdf": "Did you mean 'ipsdef'",
     "train method=mf lr=-1": "lr=-1 is not valid",
     "train method=mf lr=0.1,0.2": r"lr=0.1,0.2.* -m\b",

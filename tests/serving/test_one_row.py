@@ -159,7 +159,7 @@ def test_the_time_since_a_click_is_counted_up_to_as_of():
         (ROW | {"price": "cheap"}, {}, "column 'price': 'cheap' is not a number"),
         (ROW | {"campaign": ["a", "A"]}, {}, "not single values"),
         (ROW | {"age": -1}, {"elapsed": "age"}, "below 0"),
-        (ROW, {"elapsed": 2.5}, "has no column '2.5'"),
+        (ROW, {"elapsed": 2.5}, "names the key that holds the days. Put 'age': 2.5"),
         (ROW, {"horizon": "30d"}, "longer than the model's window"),
         (ROW, {"horizon": ["1d"]}, "horizon=.* is not valid"),
         (ROW, {"as_of": "2024-01-01"}, "is after as_of"),

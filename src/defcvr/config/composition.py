@@ -92,7 +92,10 @@ def explain(error: Exception) -> str:
     if found := re.match(r"Could not override '(.+?)'", text):
         if found[1].startswith("trainer."):
             return f"There is no setting '{found[1]}'. For one of Lightning's, write +{found[1]}."
-        return f"There is no setting '{found[1]}' here. Add --help to list the settings."
+        remedy = "Add --help to list the settings."
+        if found[1] in ("dataset.path", "dataset.click_time", "dataset.conversion_time"):
+            remedy = f"To train on your own log, add dataset=log. {remedy}"
+        return f"There is no setting '{found[1]}' here. {remedy}"
     if found := re.match(r"(?s)In '.*full_key: (dataset\.\S+)", text):
         return (
             f"This study or preset sets {found[1]}, which this dataset does not have. Choose "

@@ -73,6 +73,11 @@ class RowScorer:
             return self._prepare(*question)
 
     def _prepare(self, horizon: Any, elapsed: Any, click_time: Any, as_of: Any) -> _Question:
+        if isinstance(elapsed, int | float):
+            raise DefcvrError(
+                f"elapsed names the key that holds the days. Put 'age': {elapsed} in the row, and "
+                "pass elapsed='age'."
+            )
         model, settings = self.model, PredictSettings(horizon, elapsed, click_time, as_of)
         if as_of is None and not model.reads_click_time:
             settings = replace(settings, click_time=None)
