@@ -6,6 +6,7 @@ import defcvr
 from defcvr.analyses import replay
 from defcvr.cli.main import main
 from defcvr.data.logs import LogSource
+from defcvr.estimators.auto import planner
 from defcvr.experiments.rolling import backtest_cutoffs
 from defcvr.metrics.bootstrap import bootstrap
 from defcvr.metrics.jackknife import day_blocks, ratio_margin
@@ -54,6 +55,16 @@ def test_results_do_not_depend_on_the_threads_and_equal_those_of_train(monkeypat
     assert tables[0] == tables[1]
     alone = defcvr.CVRModel(as_of="2024-02-01", test_period="5d", **COLUMNS).fit(clicks)
     assert tables[0]["test/log_loss"][0].as_py() == pytest.approx(alone.metrics_["test/log_loss"])
+
+
+def test_on_a_large_log_the_baselines_keep_the_choices_and_lose_nothing(monkeypatch):
+    clicks, settings = exported(), COLUMNS | {"cutoffs": ["2024-02-06"]}
+    own = defcvr.backtest(clicks, **settings).table.to_pandas()
+    monkeypatch.setattr(planner, "_SEARCH_ROWS", 2 * len(clicks) // 3)
+    kept = defcvr.backtest(clicks, **settings).table.to_pandas()
+    assert own["val/log_loss"].notna().all()
+    assert kept["val/log_loss"].notna().tolist()[:2] == [True, False]
+    np.testing.assert_allclose(kept["test/log_loss"], own["test/log_loss"], rtol=0.005)
 
 
 def test_it_does_not_pay_where_conversions_come_at_once():

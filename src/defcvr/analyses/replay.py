@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -121,11 +122,15 @@ class _Replay:
         return _Draws({seed: replace(log.load(seed), orders=None) for seed in seeds})
 
     def _fit(self, source: Source, draws: _Draws, result: CutoffResult) -> None:
+        """The baselines are the first method under its own preset, and may keep its choices."""
+        choices: dict[str, Any] = {}
         for name, config in self._configs.items():
             if self._stopped:
                 return
             try:
-                scored = fit_one(source, config, draws)
+                preset = config["choices"]["method"]
+                scored = fit_one(source, config, draws, choices.get(preset))
+                choices.setdefault(preset, scored.fit.choices)
                 assert scored.cvr is not None
                 result.cvr[name], result.metrics[name] = scored.cvr, scored.record.metrics
             except NotApplicableError as refusal:

@@ -29,12 +29,14 @@ class FitContext:
         seed: Draws the batches.
         checkpoints: A folder of this data's own, from which an interrupted fit continues.
         loggers: Lightning loggers: one for each trial, one for the best of all, or none.
+        choices: Those of a `Fit` to the same data under another delay correction. They may be kept.
     """
 
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     seed: int = 0
     checkpoints: Path | None = None
     loggers: Sequence[Any] = ()
+    choices: Any = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Fit:
         facts: Its validation score and what its parts reported, for `metrics.json`.
         curves: Its losses and learning rate, by epoch.
         notes: Sentences for the user on what the method decided.
+        choices: What it decided, in a form that only its estimator reads.
     """
 
     trial: Trial
@@ -54,6 +57,7 @@ class Fit:
     facts: dict[str, float] = field(default_factory=dict)
     curves: list[dict[str, float]] = field(default_factory=list)
     notes: tuple[str, ...] = ()
+    choices: Any = None
 
     @property
     def failed(self) -> bool:

@@ -40,13 +40,15 @@ def fit_and_score(
     trials: Sequence[Trial],
     saved: Path | None = None,
     loggers: Sequence[Any] = (),
+    choices: Any = None,
 ) -> Iterator[ScoredFit]:
     """Trains the trials now, and tests each when its turn comes, to hold few predictions at once.
 
     Args:
         saved: The folder for checkpoints.
+        choices: As in `FitContext`.
     """
-    results = _fit_and_validate(experiment, data, trials, saved, loggers, with_auc=True)
+    results = _fit_and_validate(experiment, data, trials, saved, loggers, True, choices)
     return (_tested(experiment, data, result) for result in results)
 
 
@@ -90,8 +92,10 @@ def _fit_and_validate(
     saved: Path | None,
     loggers: Sequence[Any],
     with_auc: bool,
+    choices: Any = None,
 ) -> list[ScoredFit]:
-    context = FitContext(experiment.training, experiment.seed, saved, [*filter(None, loggers)])
+    loggers = [*filter(None, loggers)]
+    context = FitContext(experiment.training, experiment.seed, saved, loggers, choices)
     fits = _with_value(fit(experiment.recipe, data, trials, context), data)
     with_auc = with_auc and data.unbiased_validation  # It needs final labels.
     return [ScoredFit(one, _validated(experiment, data, one, with_auc)) for one in fits]
@@ -105,17 +109,20 @@ def _with_value(fits: list[Fit], data: Dataset) -> list[Fit]:
     return [f if f.failed else replace(f, outcome=replace(f.model, value=value)) for f in fits]
 
 
-def fit_one(source: Source, config: Config, opened: Loader | None = None) -> ScoredFit:
+def fit_one(
+    source: Source, config: Config, opened: Loader | None = None, choices: Any = None
+) -> ScoredFit:
     """What `defcvr train` would store for this composed config, with nothing written.
 
     Args:
         opened: What `source.open()` gave, if the caller has read it.
+        choices: As in `FitContext`.
     """
     experiment = Experiment.of(source, config)
     if experiment.training.distributed:
         raise DefcvrError("Only `defcvr train` runs on several processes. Use trainer=cpu or gpu.")
     data = (opened or source).load(experiment.seed)
-    [result] = fit_and_score(experiment, data, [presets.trial_of(config)])
+    [result] = fit_and_score(experiment, data, [presets.trial_of(config)], choices=choices)
     if result.record.error:
         raise DefcvrError(result.record.error)
     return result

@@ -38,6 +38,7 @@ class Choices:
         pairs: Whether pairs of fields may have biases.
         id_share: Of the effects of ids, how much holds on later clicks.
         trees: Those of the replay, and their settings, if they have a share in the `blend`.
+        form: Once the last fit is made: whether it has pairs, and how many members before trees.
     """
 
     searched: Fit
@@ -46,6 +47,7 @@ class Choices:
     blend: Blend = field(default_factory=Blend)
     id_share: float = 1.0
     trees: tuple[Trees, Boosting] | None = None
+    form: tuple[bool, int] | None = None
 
 
 def choose(learner: Learner[Any], evidence: Evidence, data: Dataset, sample: Dataset) -> Choices:

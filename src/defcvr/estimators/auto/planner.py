@@ -60,7 +60,7 @@ class Auto(Estimator):
             own = replace(context, loggers=context.loggers[at : at + 1])
             is_asked = _asks_for_gradients(self.recipe, trial, own.trainer)
             if not (is_asked or data.unbiased_validation):
-                fit = _fit(Newton(trial, start.evidence), start)
+                fit = _fit(Newton(trial, start.evidence), start, own.choices)
                 fit = replace(fit, curves=[{"epoch": 0, "val/log_loss": fit.score}])
                 for logger in own.loggers:
                     fit.log_to(logger)
@@ -125,23 +125,26 @@ def _asks_for_gradients(recipe: Recipe, trial: Trial, trainer: TrainerConfig) ->
     )
 
 
-def _fit(learner: Learner[Any], start: _Start) -> Fit:
+def _fit(learner: Learner[Any], start: _Start, kept: Choices | None = None) -> Fit:
+    """`kept` are another fit's choices. Few rows need their own, and get them quickly."""
+    if kept and len(start.evidence.delay.rows(start.data)) < _SEARCH_ROWS / 2:
+        kept = None
     data = whole = start.data
     needs_validation = data.unbiased_validation or start.evidence.delay.is_oracle
     if not needs_validation and len(data.train) <= _JOINED_ROWS:
         whole = data.with_validation_in_training()
-    fit = _fit_rows(learner, start, whole)
+    fit = _fit_rows(learner, start, whole, kept)
     if fit.failed or not start.change:
         return fit
     model = start.change.levelled(fit.model, whole)
     return replace(fit, outcome=model, notes=(*fit.notes, *describe_level(model, whole.train)))
 
 
-def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset) -> Fit:
+def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset, kept: Choices | None) -> Fit:
     """All but the level. `whole` is the data of the last fit."""
     data, evidence, cycles = start.data, start.evidence, start.cycles
     last_pilot = meanwhile(evidence.pilot, whole, start.pilot)
-    choices = choose(learner, evidence, data, data.sampled(_SEARCH_ROWS))
+    choices = kept or choose(learner, evidence, data, data.sampled(_SEARCH_ROWS))
     pilot = last_pilot()
     if choices.searched.failed:
         return choices.searched
@@ -149,8 +152,11 @@ def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset) -> Fit:
     final = learner.final(whole, pilot, choices.candidates)
     if final.failed:
         return final
+    choices = replace(choices, form=(bool(pilot.pairs), len(final.model.members)))
+    if kept and kept.form != choices.form:  # The trees would have to make up for what it lacks.
+        return _fit_rows(learner, start, whole, None)
 
-    trees = _last_trees(choices, evidence, pilot, whole)
+    trees = _last_trees(choices, evidence, pilot, whole, are_own=not kept)
     model = choices.blend.of(with_ids_scaled(final.model, choices.id_share), trees, whole)
     if evidence.correction.offset:
         random = data.validation
@@ -159,17 +165,24 @@ def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset) -> Fit:
         model = replace(model, members=(*model.members, cycles))
     notes = evidence.correction.note, *_describe(pilot, final.notes[0], choices, cycles)
     # The last fit has seen the validation rows, so the score before it is the honest one.
-    facts = {"val/log_loss": choices.searched.score, "train/members": len(choices.candidates)}
-    return Fit(learner.trial, model, final.facts | facts, choices.searched.curves, notes)
+    facts = {} if kept else {"val/log_loss": choices.searched.score}
+    facts = final.facts | facts | {"train/members": len(choices.candidates)}
+    return Fit(learner.trial, model, facts, choices.searched.curves, notes, choices)
 
 
-def _last_trees(choices: Choices, evidence: Evidence, pilot: Pilot, whole: Dataset) -> Trees | None:
+def _last_trees(
+    choices: Choices, evidence: Evidence, pilot: Pilot, whole: Dataset, are_own: bool
+) -> Trees | None:
+    """Of another fit's choices, only the settings and the number of the trees are taken."""
     if choices.trees is None:
         return None
     trees, boosting = choices.trees
     if len(whole.train) > _SEARCH_ROWS and choices.blend.gain < _WORTH_A_REFIT:
-        return trees
-    rows = pilot.rows if pilot.stride == 1 else evidence.rows(whole.sampled(_TREE_ROWS))
+        if are_own:
+            return trees
+        rows = evidence.rows(whole.sampled(_SEARCH_ROWS))
+    else:
+        rows = pilot.rows if pilot.stride == 1 else evidence.rows(whole.sampled(_TREE_ROWS))
     return boosting.trees(pilot, rows, len(trees.trees))
 
 
