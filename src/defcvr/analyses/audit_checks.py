@@ -13,7 +13,7 @@ from defcvr.data.logs.counts import CountsSnapshot
 from defcvr.data.pipeline.faults import never_remedy
 from defcvr.data.pipeline.filters import choices
 from defcvr.data.pipeline.snapshot import Snapshot
-from defcvr.data.table import Flags
+from defcvr.data.table import Flags, Index
 from defcvr.data.times import DAY, in_words
 from defcvr.data.weights import effective_share
 from defcvr.errors import counted
@@ -336,17 +336,7 @@ def leaks(snapshot: Snapshot) -> Iterator[Finding]:
     others = np.flatnonzero(~converted)
     others = others[:: len(others) // 1000 + 1].copy()  # A view would keep them all.
     for name in events.roles.features:
-        if name in events.roles.categorical:
-            values = np.asarray(events.text(name).indices.fill_null(-1))[snapshot.train]
-            empty = values < 0
-        else:
-            values = events.number(name)[snapshot.train]
-            empty = np.isnan(values)
-        events.release()
-        # If nearly all unconverted rows hold one placeholder, such as 0, it is their median.
-        usual = np.median(values[others])
-        signs = {"is filled in": ~empty, "is empty": empty, "varies": ~empty & (values != usual)}
-        for sign, rows in signs.items():
+        for sign, rows in _signs(snapshot, name, others).items():
             if _only_converted(rows, converted):
                 yield Finding(
                     "leak",
@@ -356,6 +346,21 @@ def leaks(snapshot: Snapshot) -> Iterator[Finding]:
                     remedy,
                 )
                 break
+
+
+def _signs(snapshot: Snapshot, name: str, others: Index) -> dict[str, Flags]:
+    """The training rows with each kind of cell in a feature. `others` are some unconverted ones."""
+    events = snapshot.events
+    if name in events.roles.categorical:
+        values = np.asarray(events.text(name).indices.fill_null(-1))
+    else:
+        values = events.number(name)
+    events.release()
+    empty = values < 0 if name in events.roles.categorical else np.isnan(values)
+    # If nearly all unconverted rows hold one placeholder, such as 0, it is their median.
+    varies = values != np.median(values[snapshot.train[others]])
+    empty, varies = empty[snapshot.train], varies[snapshot.train]
+    return {"is filled in": ~empty, "is empty": empty, "varies": ~empty & varies}
 
 
 def _only_converted(rows: Flags, converted: Flags) -> bool:

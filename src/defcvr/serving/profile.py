@@ -222,9 +222,9 @@ def _delays(
     weight = (arrival < followed) * count
     shares, size = curve.arrived(times), len(times) + 1
     usual = shares[:-1] / np.maximum(shares[1:], 1e-12)
-    found = []
+    found, codes = [], seen.codes()
     for at in range(len(encoder.inputs)):
-        runs, code = segments(encoder, at, histograms[at]), seen.field(at)
+        runs, code = segments(encoder, at, histograms[at]), codes[:, at]
         segment = np.full(encoder.inputs[at].size, len(runs))
         for number, (start, stop) in enumerate(runs):
             segment[start:stop] = number
