@@ -161,11 +161,10 @@ def _is_entry(path: Path) -> bool:
         return bool(_DIGEST.fullmatch(scratch[2]))
     if not _DIGEST.fullmatch(path.name):
         return False
+    if _is_unfinished(path):
+        return True
     try:
-        return _is_unfinished(path) or {*os.listdir(path)} <= {
-            _SIZES,
-            *json.loads((path / _SIZES).read_bytes()),
-        }
+        return {*os.listdir(path)} <= {_SIZES, *json.loads((path / _SIZES).read_bytes())}
     except (ValueError, TypeError):
         return False
 
