@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes")
 needs_any_name = pytest.mark.skipif(sys.platform == "win32", reason="Windows forbids these names")
@@ -46,10 +47,19 @@ def _guarded(function):
     return guarded
 
 
+def _release_and_remove(lock, force=False, release=FileLock.release):
+    """As the library does on Windows. The cache's locks stay, for processes that race on them."""
+    was_held = lock.is_locked
+    release(lock, force)
+    if was_held and lock.lock_file.endswith(".lock"):
+        Path(lock.lock_file).unlink(missing_ok=True)
+
+
 @pytest.fixture
 def windows_rules(monkeypatch):
     if sys.platform == "linux":
         for name in ("rename", "replace", "unlink", "remove"):
             monkeypatch.setattr(os, name, _guarded(getattr(os, name)))
+        monkeypatch.setattr(FileLock, "release", _release_and_remove)
     elif sys.platform != "win32":
         pytest.skip("the imitation reads Linux's /proc")

@@ -87,7 +87,8 @@ def write_scores(
     from pyspark.sql import Observation, functions
 
     frame, seen = engine.mapped(inputs, (), convert, schema), Observation()
-    frame = frame.observe(seen, functions.collect_list(_SUMMARY).alias(_SUMMARY))
+    summaries = functions.to_json(functions.collect_list(_SUMMARY))  # Spark 4.0 returns no list.
+    frame = frame.observe(seen, summaries.alias(_SUMMARY))
     writer = frame.filter(frame[_SUMMARY].isNull()).drop(_SUMMARY).write.format(kind)
     try:
         writer.options(**_CSV).save(output)
@@ -96,6 +97,6 @@ def write_scores(
             Path(output).rmdir()
         raise
     total = ScoringSummary()
-    for text in seen.get[_SUMMARY]:
+    for text in json.loads(seen.get[_SUMMARY]):
         total.include(ScoringSummary(**json.loads(text)))
     return total
