@@ -51,7 +51,11 @@ def test_a_full_disk_leaves_nothing(tmp_path, entries, monkeypatch):
     assert not entries()
 
 
-def test_old_entries_are_evicted_and_stay_readable_for_their_users(tmp_path, entries, monkeypatch):
+def test_old_entries_are_evicted_and_stay_readable_for_their_users(
+    tmp_path, entries, monkeypatch, request
+):
+    if os.name == "nt" or "windows_rules" in request.fixturenames:
+        pytest.skip("Windows keeps an entry while it is mapped")
     monkeypatch.setenv("DEFCVR_CACHE_GB", "0")
     source = written(tmp_path, CLEAN)
     first = source.clicks()
@@ -67,7 +71,8 @@ def test_eviction_removes_only_entries(tmp_path, entries, monkeypatch):
     for path in mine:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("{}")
-    written(tmp_path, CLEAN).load(0)
+    for key in ("first",), ("second",):
+        cache.cached(key, _fill)
     assert all(path.exists() for path in mine)
     assert len(entries()) == len(mine) + 1
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -40,12 +41,14 @@ def spark(tmp_path_factory):
         "spark.sql.warehouse.dir": str(folder),
         "spark.executorEnv.PYTHONPATH": path,
     }
+    on_interrupt = signal.getsignal(signal.SIGINT)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("PYSPARK_PYTHON", sys.executable)
         session = SparkSession.builder.config(map=settings).getOrCreate()
     yield session
     session.stop()
+    signal.signal(signal.SIGINT, on_interrupt)  # Spark's would outlast it, and fail.
 
 
 @pytest.fixture(scope="module")
