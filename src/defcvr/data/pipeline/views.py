@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from defcvr.data.pipeline.snapshot import EMPTY, Snapshot
-from defcvr.data.table import Clock, Codes, Index
+from defcvr.data.table import Clock, Codes, Index, distinct
 from defcvr.data.times import DAY, NEVER, TimeAxis, from_days
 
 
@@ -65,8 +65,8 @@ class Groups:
         return cls(labels, group[: len(snapshot.train)], group[len(snapshot.train) :])
 
 
-def numbered(keys: np.ndarray) -> tuple[np.ndarray, Codes]:
-    """`np.unique` with its inverse, without sorting, for keys that span a small range."""
-    low = keys.min()
-    used = np.bincount(keys - low) > 0
-    return np.flatnonzero(used) + low, (np.cumsum(used, dtype=np.int32) - 1)[keys - low]
+def numbered(keys: np.ndarray) -> tuple[Index, Codes]:
+    """`distinct`, for keys that may be large or negative, such as days."""
+    low = int(keys.min())
+    found, place = distinct(keys - low, int(keys.max()) - low + 1)
+    return found + low, place.astype(np.int32)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from defcvr.data.encoder import Encoder
-from defcvr.data.table import Floats, Table
+from defcvr.data.table import Floats, Table, slices
 from defcvr.estimators.likelihood import Rows
 from defcvr.serving.trees import Features, Tree, Trees
 from defcvr.system.progress import progress
@@ -48,7 +48,6 @@ FIXED: dict[str, Any] = {
 }
 _PATIENCE = 50
 """Rounds without a better validation loss. Fewer would often stop at a chance dip."""
-_ROWS_AT_ONCE = 2**18
 
 
 def grow(
@@ -125,8 +124,7 @@ def _dataset(features: Features, table: Table, settings: dict[str, Any], like: A
     import lightgbm
 
     values = np.empty((len(table), len(features.positions)), np.float32)
-    for start in range(0, len(table), _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
+    for part in slices(len(table)):
         values[part] = features.values(table.wide_codes(part))
     categorical = [at for at, numeric in enumerate(features.numeric) if not numeric]
     return lightgbm.Dataset(
