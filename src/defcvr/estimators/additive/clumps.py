@@ -5,6 +5,7 @@ much information `I` its rows hold, it tells only `I / (1 + t I)` about the valu
 """
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -58,6 +59,20 @@ class Cells:
     def row_shares(self, information: Floats) -> Floats:
         """The `share` of each row's cell, from the rows' information."""
         return self.share(self.sums(information)).take(self.index)
+
+    def likeness(self, fields: Sequence[Index]) -> float:
+        """How far two rows of a cell agree in other fields: 0 as any two rows do, 1 always."""
+        rows = np.arange(0, len(self.index), len(self.index) // _MOST_CELLS + 1)
+        last = np.empty(len(self.code), np.intp)
+        last[self.index] = np.arange(len(self.index))
+        rows = rows[last[self.index[rows]] != rows]
+        if not len(rows) or not fields:
+            return 1.0
+        within, by_chance = (
+            np.mean([codes[rows] != codes[others] for codes in fields])
+            for others in (last[self.index[rows]], np.random.default_rng(0).permutation(rows))
+        )
+        return float(np.clip(1 - within / max(by_chance, 1e-9), 0, 1))
 
     def held(self, information: Floats) -> Floats:
         """For each code, what the rows' information tells of other days."""

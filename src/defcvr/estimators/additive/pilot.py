@@ -169,12 +169,18 @@ class Pilot:
 
     @cached_property
     def clump_shares(self) -> Floats:
-        """For each of its `rows`, the share of its information that its clump leaves it."""
-        return self._fields[self._most_clumped].cells.row_shares(self._fit.derivatives()[1])
+        """For each of its `rows`, the share that counts of what it tells about interactions.
+
+        The luck of one order can pass for an interaction, as its rows agree in most fields. That
+        of one device on one day cannot, as its rows differ in all the others.
+        """
+        at, cells = self._most_clumped, self._fields[self._most_clumped].cells
+        others = [self._fields[other].codes() for other in self._strongest if other != at]
+        return cells.row_shares(cells.likeness(others) * self._fit.derivatives()[1])
 
     @property
     def information(self) -> float:
-        """What its rows hold about a shift of all logits, allowing for clumps."""
+        """What its rows hold about an interaction."""
         return float(self.clump_shares @ self._fit.derivatives()[1])
 
     def clump_weights(self, rows: Rows) -> Floats:
