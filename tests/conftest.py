@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from windows import windows_rules  # noqa: F401 - a fixture
+from windows import posix_files, windows_rules  # noqa: F401 - fixtures
 
 os.environ["OMP_NUM_THREADS"] = "1"  # The tests are small, and run side by side.
 os.environ["WANDB_ERROR_REPORTING"] = "false"

@@ -11,7 +11,6 @@ import pytest
 from filelock import FileLock
 
 needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes")
-needs_any_name = pytest.mark.skipif(sys.platform == "win32", reason="Windows forbids these names")
 _FORBIDDEN = re.compile(r'[<>:"|?*\\\x00-\x1f]|[. ]$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', re.I)
 
 
@@ -63,3 +62,9 @@ def windows_rules(monkeypatch):
         monkeypatch.setattr(FileLock, "release", _release_and_remove)
     elif sys.platform != "win32":
         pytest.skip("the imitation reads Linux's /proc")
+
+
+@pytest.fixture
+def posix_files(request):
+    if sys.platform == "win32" or "windows_rules" in request.fixturenames:
+        pytest.skip("Windows forbids these names, or removing a mapped file")

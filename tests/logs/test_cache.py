@@ -52,10 +52,8 @@ def test_a_full_disk_leaves_nothing(tmp_path, entries, monkeypatch):
 
 
 def test_old_entries_are_evicted_and_stay_readable_for_their_users(
-    tmp_path, entries, monkeypatch, request
+    tmp_path, entries, monkeypatch, posix_files
 ):
-    if os.name == "nt" or "windows_rules" in request.fixturenames:
-        pytest.skip("Windows keeps an entry while it is mapped")
     monkeypatch.setenv("DEFCVR_CACHE_GB", "0")
     source = written(tmp_path, CLEAN)
     first = source.clicks()

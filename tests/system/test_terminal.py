@@ -15,7 +15,6 @@ from cli.commands import error, run
 from defcvr.system import progress
 from defcvr.terminal import one_line
 from user_samples import COLUMNS, arguments, exported
-from windows import needs_any_name
 
 ODD = "\x1b]0;x\x07\x9b2J\r\u202e"
 SHOWN = r"\x1b]0;x\x07\x9b2J \u202e"
@@ -41,8 +40,7 @@ def test_other_text_is_kept():
     assert one_line(f"a{ODD}\n{text}") == f"a{SHOWN} {text}"
 
 
-@needs_any_name
-def test_commands(clicks, capfd):
+def test_commands(clicks, capfd, posix_files):
     path, model = f"log{ODD}.parquet", f"model=train{ODD}/model"
     clicks.to_parquet(path)
     log = [*arguments(path), f"dataset.categorical=[{CAMPAIGN},{DEVICE}]"]

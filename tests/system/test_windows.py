@@ -14,7 +14,6 @@ from defcvr.errors import DefcvrError
 from defcvr.experiments import fork_server, workers
 from defcvr.system.folders import replacing
 from user_samples import arguments, exported
-from windows import needs_any_name
 
 
 @pytest.fixture(autouse=True)
@@ -88,8 +87,7 @@ def test_results_stay_whole_while_one_is_open_in_another_program(windows_rules):
     assert [Path("out", name).read_text() for name in "abc"] == ["a b c"] * 3
 
 
-@needs_any_name
-def test_paths_with_a_drive_and_backslashes_pass_through_hydra():
+def test_paths_with_a_drive_and_backslashes_pass_through_hydra(posix_files):
     """Here they are odd names of files in the working folder."""
     log, folder = r"C:\new logs\t (1).csv", "D:\\runs\\"
     exported(rows=1500).to_csv(log, index=False)
