@@ -28,12 +28,13 @@ class Blend:
 
     scale: float = 1.0
     share: float = 0.0
-    gain: float = 0.0
-    """By what share the trees lower the loss on the later clicks."""
 
     @classmethod
-    def judged(cls, model: Predictor, trees: Trees, later: Later) -> "Blend":
-        """By regression on clicks that neither has seen, from the prior of equal shares."""
+    def judged(cls, model: Predictor, trees: Trees, later: Later, least_gain: float) -> "Blend":
+        """By regression on clicks that neither has seen, from the prior of equal shares.
+
+        The trees are left out unless they save the share `least_gain` of the loss.
+        """
         first, second = model.logit(later.codes), trees.logit(later.codes)
         slope = np.cov(first, second, bias=True)[0, 1] / (first.var() + 1e-9)
         # Trees that do worse than a constant have only learned luck, and must earn any share.
@@ -45,7 +46,8 @@ class Blend:
             scale = min(max(scale, share), 1.0)
             share = min(share, _LARGEST_SHARE * scale)
             blended = later.loss(scale * first + share * (second - first))
-            return cls(scale, share, 1 - blended / later.loss(first))
+            if 1 - blended / later.loss(first) >= least_gain:
+                return cls(scale, share)
         [scale] = later.slopes([first], means[:1], spreads[:1]).tolist()
         return cls(max(scale, 0.0)) if scale < 1 - _NOTICED else cls()
 

@@ -20,12 +20,14 @@ from defcvr.estimators.auto.learner import Learner
 from defcvr.estimators.base import Fit
 from defcvr.estimators.likelihood import Rows
 from defcvr.estimators.replay import replayed
-from defcvr.serving.trees import Trees
 
 _HALF_LIVES = (1 / 3, 1 / 10)
 """As shares of the log's span. They are tried in turn, for as long as each beats the last."""
 _CLEARLY = 3.0
 """The evidence, 20 to 1, that it takes to discount old clicks."""
+_SAMPLE_GAIN = 5e-4
+"""The share of the loss that trees must save on a sample. Less is only the averaging of two noisy
+fits, and on synthetic logs turned into a loss once the other had all rows."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Choices:
         candidates: The learner's, for the last fit.
         pairs: Whether pairs of fields may have biases.
         id_share: Of the effects of ids, how much holds on later clicks.
-        trees: Those of the replay, and their settings, if they have a share in the `blend`.
+        boosting, rounds: Of the trees, if they have a share in the `blend`.
         form: Once the last fit is made: whether it has pairs, and how many members before trees.
     """
 
@@ -46,7 +48,8 @@ class Choices:
     pairs: bool = True
     blend: Blend = field(default_factory=Blend)
     id_share: float = 1.0
-    trees: tuple[Trees, Boosting] | None = None
+    boosting: Boosting | None = None
+    rounds: int = 0
     form: tuple[bool, int] | None = None
 
 
@@ -54,7 +57,7 @@ def choose(learner: Learner[Any], evidence: Evidence, data: Dataset, sample: Dat
     """For a last fit to `data`, by fits to a `sample` of it."""
     if not data.unbiased_validation and (replay := replayed(sample)):
         with suppress(NotApplicableError):  # Such as no mature row yet, on the earlier day.
-            return _by_later_clicks(learner, evidence, data, replay)
+            return _by_later_clicks(learner, evidence, data, replay, sample is not data)
     fits = learner.run(sample, evidence.pilot(sample).with_pairs())
     best = min(fits.values(), key=lambda one: one.score)
     held_out = replace(data.validation, propensity=None)
@@ -63,7 +66,7 @@ def choose(learner: Learner[Any], evidence: Evidence, data: Dataset, sample: Dat
 
 
 def _by_later_clicks(
-    learner: Learner[Any], evidence: Evidence, data: Dataset, replay: Dataset
+    learner: Learner[Any], evidence: Evidence, data: Dataset, replay: Dataset, is_sample: bool
 ) -> Choices:
     plain, later = evidence.pilot(replay), evidence.later(replay)
     pilot, plain_losses = plain.with_pairs(), _losses(later, plain)
@@ -90,10 +93,11 @@ def _by_later_clicks(
         trees = boosting.trees(pilot, pilot.rows, later)
         id_share = lasting_share(model, later)
         model = with_ids_scaled(model, id_share)
-        blend = Blend.judged(model, trees, later)
+        blend = Blend.judged(model, trees, later, _SAMPLE_GAIN if is_sample else -np.inf)
         model = blend.of(model, trees, replay)
-        kept = (trees, boosting) if blend.share else None
-        choices = replace(choices, blend=blend, id_share=id_share, trees=kept)
+        choices = replace(choices, blend=blend, id_share=id_share)
+        if blend.share:
+            choices = replace(choices, boosting=boosting, rounds=len(trees.trees))
 
     validation = Rows.held_out(data.validation, data)
     score = {"val/log_loss": validation.loss(data.validation.apply(model.logit))}

@@ -25,7 +25,6 @@ from defcvr.estimators.auto.newton import Newton
 from defcvr.estimators.base import UNCORRECTED, Estimator, Fit, FitContext
 from defcvr.estimators.delay_use import DelayUse
 from defcvr.serving.members import Additive
-from defcvr.serving.trees import Trees
 from defcvr.system.threads import meanwhile, one_blas_thread
 
 _USUAL_BACKBONE = {"_target_": "defcvr.backbones.FM", "dim": 8}
@@ -35,8 +34,6 @@ _TREE_ROWS = 1_000_000
 """The trees see no more, as they keep their rows in memory. Ids need more, but are not theirs."""
 _JOINED_ROWS = 8_000_000
 """Beyond this, the few validation rows would not repay the copy of all rows that adds them."""
-_WORTH_A_REFIT = 0.002
-"""If the trees gain less than this on a sample of a large log, the sample's own will do."""
 
 
 class Auto(Estimator):
@@ -156,7 +153,10 @@ def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset, kept: Choice
     if kept and kept.form != choices.form:  # The trees would have to make up for what it lacks.
         return _fit_rows(learner, start, whole, None)
 
-    trees = _last_trees(choices, evidence, pilot, whole, are_own=not kept)
+    trees = None
+    if choices.boosting:
+        rows = pilot.rows if pilot.stride == 1 else evidence.rows(whole.sampled(_TREE_ROWS))
+        trees = choices.boosting.trees(pilot, rows, choices.rounds)
     model = choices.blend.of(with_ids_scaled(final.model, choices.id_share), trees, whole)
     if evidence.correction.offset:
         random = data.validation
@@ -170,39 +170,21 @@ def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset, kept: Choice
     return Fit(learner.trial, model, facts, choices.searched.curves, notes, choices)
 
 
-def _last_trees(
-    choices: Choices, evidence: Evidence, pilot: Pilot, whole: Dataset, are_own: bool
-) -> Trees | None:
-    """Of another fit's choices, only the settings and the number of the trees are taken."""
-    if choices.trees is None:
-        return None
-    trees, boosting = choices.trees
-    if len(whole.train) > _SEARCH_ROWS and choices.blend.gain < _WORTH_A_REFIT:
-        if are_own:
-            return trees
-        rows = evidence.rows(whole.sampled(_SEARCH_ROWS))
-    else:
-        rows = pilot.rows if pilot.stride == 1 else evidence.rows(whole.sampled(_TREE_ROWS))
-    return boosting.trees(pilot, rows, len(trees.trees))
-
-
 def _describe(pilot: Pilot, rest: str, choices: Choices, cycles: Additive) -> list[str]:
     """`rest` is what the model has beside its biases."""
     columns, blend = pilot.encoder.columns, choices.blend
     biases = "a bias for each value"
     if pairs := [f"{columns[a].name} x {columns[b].name}" for a, b in pilot.pairs]:
         biases += f", and for each combination of {', '.join(pairs)}"
-    half_life = None
-    if choices.trees:
-        count, half_life = len(choices.trees[0].trees), choices.trees[1].half_life
-        rest += f"; blended with {counted(count, 'tree')}, which weigh {blend.share:.0%}"
+    if choices.boosting:
+        rest += f"; blended with {counted(choices.rounds, 'tree')}, which weigh {blend.share:.0%}"
     notes = [f"Model: {biases}; {rest}."]
     if blend.scale <= 0.9:
         notes.append(f"Effects weaken on later clicks, so they are scaled to {blend.scale:.0%}.")
     if choices.id_share <= 0.9:
         share = f"{choices.id_share:.0%}"
         notes.append(f"Effects weaken on later clicks, so those of ids are scaled to {share}.")
-    if half_life:
+    if choices.boosting and (half_life := choices.boosting.half_life):
         days = f"{half_life:.3g} days"
         notes.append(f"Recency: effects change, so the trees halve a click's weight every {days}.")
     if names := " and ".join(columns[at].name for at in cycles.columns):
