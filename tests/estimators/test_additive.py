@@ -12,6 +12,7 @@ from defcvr.config.trial import Trial
 from defcvr.data.encoder import FIRST
 from defcvr.data.logs import LogSource, SyntheticLogSource
 from defcvr.estimators import fit
+from defcvr.estimators.additive import embeddings
 from defcvr.estimators.additive import pilot as piloting
 from defcvr.estimators.additive.paces import fit_paces
 from defcvr.estimators.additive.pilot import Pilot
@@ -78,6 +79,18 @@ def test_embeddings_find_an_interaction_of_low_rank_and_none_in_a_sum():
 
     plain = pilot_of(log_of(lambda day, a, b: EFFECTS[0, a] + EFFECTS[1, b], sizes=(60, 60)))
     assert plain.with_embeddings().embeddings is None
+
+
+def test_codes_that_the_tables_have_no_room_for_get_embeddings_too(monkeypatch):
+    def interaction(a, b):
+        return 0.8 * EFFECTS[0, a] * EFFECTS[1, b]
+
+    monkeypatch.setattr(embeddings, "_MOST_CODES", 100)
+    data = log_of(lambda day, a, b: -1 + interaction(a, b), sizes=(200, 30))
+    pilot, codes = pilot_of(data).with_embeddings(), data.validation.codes()
+    found = pilot.mode(pilot.rows).logit(codes) + pilot.embeddings.logit(codes)
+    true = -1 + interaction(*values_of(data, codes))
+    assert (found - true).std() < true.std() / 2.5
 
 
 def test_a_pilot_of_a_sample_ends_where_one_of_all_rows_does(monkeypatch):

@@ -7,7 +7,8 @@ To the second order, an interaction `u_a u_b` of the codes `a` and `b` adds
 to the log likelihood, where `S` and `I` sum the score and the information of the rows that have
 both. So the rows are read once, and dimensions are then found one after another in those two
 tables. Each `u` has a normal posterior, and each field's prior a variance of its own (variational
-Bayes), by which a dimension of mere noise shrinks to nothing and ends the search.
+Bayes), by which a dimension of mere noise shrinks to nothing and ends the search. Codes that
+the tables have no room for then get their embeddings from the rows, given those of the others.
 """
 
 import math
@@ -23,7 +24,7 @@ from defcvr.serving.vectors import FieldVectors
 
 _MOST_DIMENSIONS = 8
 _MOST_CODES, _CELLS_PER_ROW = 4000, 20
-"""Only the codes with the most information get embeddings, so that the tables stay small."""
+"""Only the codes with the most information are in the tables, so that those stay small."""
 _START = 0.3
 """The size of the embeddings while the direction is sought."""
 _SEEKING_SWEEPS, _FITTING_SWEEPS = 5, 10
@@ -37,7 +38,6 @@ class _Tables:
     Attributes:
         chosen: For each field, those codes.
         blocks: For each field, where they stand in the tables.
-        places: For each field, each row's place among them; one past the last if it has none.
     """
 
     def __init__(self, codes: Sequence[Index], score: Floats, information: Floats) -> None:
@@ -46,15 +46,15 @@ class _Tables:
         least = np.sort(np.concatenate([np.zeros(count + 1), *held]))[-count - 1]
         self.chosen = [np.flatnonzero(each > least) for each in held]
         edges = np.cumsum([0, *map(len, self.chosen)])
-        self.blocks, self.places = [slice(*ends) for ends in pairwise(edges)], []
+        self.blocks, places = [slice(*ends) for ends in pairwise(edges)], []
         for column, each, chosen in zip(codes, held, self.chosen, strict=True):
             place = np.full(len(each), len(chosen))
             place[chosen] = np.arange(len(chosen))
-            self.places.append(place.take(column))
+            places.append(place.take(column))  # One past the last, if a row has none.
         self.score, self.information = np.zeros((2, edges[-1], edges[-1]), np.float32)
         for a, b in combinations(range(len(codes)), 2):
             height, width = len(self.chosen[a]) + 1, len(self.chosen[b]) + 1
-            cell = self.places[a] * width + self.places[b]
+            cell = places[a] * width + places[b]
             for table, values in ((self.score, score), (self.information, information)):
                 block = sums(cell, values, height * width).reshape(height, width)[:-1, :-1]
                 table[self.blocks[a], self.blocks[b]] = block
@@ -82,15 +82,6 @@ class _Tables:
         self.score -= self.information * np.outer(mean, mean)
         return mean
 
-    def interactions(self, vector: Floats) -> Floats:
-        """For each row, the sum of `u_a u_b` over its pairs of codes."""
-        before, total = np.zeros((2, len(self.places[0])), np.float32)
-        for block, place in zip(self.blocks, self.places, strict=True):
-            own = np.append(vector[block], np.float32(0)).take(place)
-            total += own * before
-            before += own
-        return total
-
 
 def find_embeddings(
     fitted: Backfit, codes: Mapping[int, Index], sizes: Sequence[int], shares: Floats
@@ -103,20 +94,56 @@ def find_embeddings(
     """
     if len(codes) < 2:
         return None
-    tables = _Tables([*codes.values()], *(shares * each for each in fitted.derivatives()))
+    columns, (score, information) = [*codes.values()], (shares * x for x in fitted.derivatives())
+    tables = _Tables(columns, score, information)
     random = np.random.default_rng(0)
     vectors: list[Floats] = []
     while len(vectors) < _MOST_DIMENSIONS and (found := tables.next_dimension(random)) is not None:
         vectors.append(found)
     if not vectors:
         return None
-    terms = np.stack([tables.interactions(vector) for vector in vectors])
+    table = np.zeros((sum(sizes), len(vectors)), np.float32)
+    by_field = np.split(table, np.cumsum(sizes)[:-1])
+    terms = np.empty((len(vectors), len(shares)), np.float32)
+    for dimension, vector in enumerate(vectors):
+        fields = [by_field[at][:, dimension] for at in codes]
+        for field, chosen, block in zip(fields, tables.chosen, tables.blocks, strict=True):
+            field[chosen] = vector[block]
+        terms[dimension] = _complete(fields, tables.chosen, columns, score, information)
+        score -= information * terms[dimension]
     scales = _scales(fitted, terms, shares)
     fitted.sums += scales @ terms
-    table, starts = np.zeros((sum(sizes), len(vectors)), np.float32), np.cumsum([0, *sizes])
-    for at, chosen, block in zip(codes, tables.chosen, tables.blocks, strict=True):
-        table[starts[at] + chosen] = np.transpose(vectors)[block] * np.sqrt(scales)
+    table *= np.sqrt(scales)
     return Factors(FieldVectors(table, tuple(sizes)))
+
+
+def _complete(
+    fields: Sequence[Floats],
+    chosen: Sequence[Index],
+    columns: Sequence[Index],
+    score: Floats,
+    information: Floats,
+) -> Floats:
+    """Fills in one dimension for the codes that were not `chosen`, and gives each row's term.
+
+    That is the sum of `u_a u_b` over the row's pairs of codes.
+    """
+    total, term = np.zeros((2, len(score)), np.float32)
+    for field, column in zip(fields, columns, strict=True):
+        own = field.take(column)
+        term += own * total
+        total += own
+    for field, known, column in zip(fields, chosen, columns, strict=True):
+        rows = np.flatnonzero(field.take(column) == 0)
+        if not (len(rows) and (spread := field @ field / max(len(known), 1))):
+            continue
+        code, others, held = column[rows], total[rows], information[rows]
+        left = sums(code, (score[rows] - held * term[rows]) * others, len(field))
+        found = left * spread / (sums(code, held * others**2, len(field)) * spread + 1)
+        field += found
+        term[rows] += found[code] * others
+        total[rows] += found[code]
+    return term
 
 
 def _scales(fitted: Backfit, terms: Floats, shares: Floats) -> Floats:
