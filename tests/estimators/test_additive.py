@@ -93,6 +93,13 @@ def test_codes_that_the_tables_have_no_room_for_get_embeddings_too(monkeypatch):
     assert (found - true).std() < true.std() / 2.5
 
 
+def test_a_field_that_the_log_is_sorted_by_may_interact(monkeypatch):
+    data = log_of(lambda day, a, b: a + 0.3 * b - 1, sizes=(2, 2))
+    data = replace(data, train=data.train.take(np.argsort(data.train.field(0))))
+    monkeypatch.setattr(piloting, "_INTERACTING_FIELDS", 1)
+    assert pilot_of(data)._strongest == [0]
+
+
 def test_a_pilot_of_a_sample_ends_where_one_of_all_rows_does(monkeypatch):
     data = log_of(lambda day, a, b: EFFECTS[0, a] + 0.5 * EFFECTS[1, b] - 1, sizes=(500, 10))
     rows, codes = Rows.held_out(data.train, data), data.validation.codes()

@@ -105,7 +105,7 @@ class Effects:
     def _by_row(self, values: Floats) -> Floats:
         return values.take(self.cells.code).take(self.cells.index)
 
-    def codes(self, rows: slice = slice(None)) -> Index:
+    def codes(self, rows: Index | slice = slice(None)) -> Index:
         return self.cells.code.take(self.cells.index[rows])
 
     def _estimates(self, residual: Floats, curvature: Floats) -> tuple[Floats, Floats]:

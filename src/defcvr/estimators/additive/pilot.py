@@ -31,6 +31,8 @@ _SWEEPS, _FURTHER_SWEEPS = 6, 3
 """From nothing, and from a fit that is close. Twice as many gain nothing on real logs."""
 _INTERACTING_FIELDS = 20
 """Only the strongest fields are tried together, as that work grows with their square."""
+_RANKING_ROWS = 10_000
+"""Enough to tell which those are."""
 
 
 class Pilot:
@@ -131,7 +133,9 @@ class Pilot:
 
     @cached_property
     def _strongest(self) -> list[int]:
-        spreads = [term.values.take(term.codes(slice(10_000))).std() for term in self._fields]
+        """By a sample of the rows, as a sorted log's first ones may all be of one campaign."""
+        rows = self.rows.table.sample(min(len(self.rows.table), _RANKING_ROWS))
+        spreads = [term.values.take(term.codes(rows)).std() for term in self._fields]
         return sorted(np.argsort(spreads)[::-1][:_INTERACTING_FIELDS].tolist())
 
     @property
