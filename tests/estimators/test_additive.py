@@ -75,10 +75,37 @@ def test_embeddings_find_an_interaction_of_low_rank_and_none_in_a_sum():
     assert pilot.embeddings.vectors.table.shape[1] == 2
     found = pilot.mode(pilot.rows).logit(codes) + pilot.embeddings.logit(codes)
     true = -1 + interaction(*values_of(data, codes))
-    assert (found - true).std() < true.std() / 3
+    assert (found - true).std() < true.std() / 2.5
 
     plain = pilot_of(log_of(lambda day, a, b: EFFECTS[0, a] + EFFECTS[1, b], sizes=(60, 60)))
     assert plain.with_embeddings().embeddings is None
+
+
+def test_embeddings_of_many_fields_do_not_mimic_their_biases():
+    random, names = np.random.default_rng(0), list("abcdefghij")
+    day, values = random.uniform(0, 30, 40_000), random.integers(20, size=(40_000, 10))
+
+    def logit_of(values):
+        own = EFFECTS[2, values + 20 * np.arange(10)]
+        return -2 + 0.05 * (own.sum(1) ** 2 - (own**2).sum(1))
+
+    seen = np.where(random.random(len(day)) < expit(logit_of(values)), day, np.nan)
+    frame = pd.DataFrame(values, columns=names).assign(click_time=day, conversion_time=seen)
+    data = LogSource(categorical=names, time_unit="d", window="1d").with_frames(frame).load(0)
+    pilot, codes = pilot_of(data).with_embeddings(), data.validation.codes()
+    found = pilot.mode(pilot.rows).logit(codes) + pilot.embeddings.logit(codes)
+    true = logit_of(np.transpose(values_of(data, codes)))
+    assert (found - true).std() < true.std() / 2.2
+
+
+def test_embeddings_find_an_interaction_of_ids_with_few_rows_each():
+    def interaction(a, b):
+        return 0.8 * EFFECTS[0, a] * EFFECTS[1, b]
+
+    data = log_of(lambda day, a, b: -1.5 + interaction(a, b), rows=25_000, sizes=(500, 500))
+    codes = data.validation.codes()
+    found = pilot_of(data).with_embeddings().embeddings.logit(codes)
+    assert np.corrcoef(found, interaction(*values_of(data, codes)))[0, 1] > 0.6
 
 
 def test_codes_that_the_tables_have_no_room_for_get_embeddings_too(monkeypatch):

@@ -23,10 +23,11 @@ from defcvr.serving.factors import Factors
 from defcvr.serving.vectors import FieldVectors
 
 _MOST_DIMENSIONS = 8
-_MOST_CODES, _CELLS_PER_ROW = 4000, 20
+_MOST_CODES, _CELLS_PER_ROW = 4000, 50
 """Only the codes with the most information are in the tables, so that those stay small."""
-_START = 0.3
-"""The size of the embeddings while the direction is sought."""
+_START, _START_SPREAD = 0.3, 1.0
+"""The size of the embeddings while the direction is sought, and their prior's. A firmer prior
+takes even a strong interaction to 0, if it is of ids with few rows each."""
 _SEEKING_SWEEPS, _FITTING_SWEEPS = 5, 10
 _LEAST_GAIN = 3.0
 """In the evidence's lower bound, for a further dimension."""
@@ -45,6 +46,7 @@ class _Tables:
         count = min(_MOST_CODES, math.isqrt(_CELLS_PER_ROW * len(score)))
         least = np.sort(np.concatenate([np.zeros(count + 1), *held]))[-count - 1]
         self.chosen = [np.flatnonzero(each > least) for each in held]
+        self._held = np.concatenate([each[each > least] for each in held])
         edges = np.cumsum([0, *map(len, self.chosen)])
         self.blocks, places = [slice(*ends) for ends in pairwise(edges)], []
         for column, each, chosen in zip(codes, held, self.chosen, strict=True):
@@ -64,11 +66,11 @@ class _Tables:
         """The strongest that is left, which is then taken out of `S`."""
         mean = random.normal(0, _START, len(self.score)).astype(np.float32)
         square, blocks = mean**2, [block for block in self.blocks if block.stop > block.start]
-        spread = np.full_like(mean, _START**2)
+        spread = np.full_like(mean, _START_SPREAD**2)
         for sweep in range(_SEEKING_SWEEPS + _FITTING_SWEEPS):
             for block in blocks:
                 variance = 1 / (self.information[block] @ square + 1 / spread[block])
-                mean[block] = variance * (self.score[block] @ mean)
+                mean[block] = self._centred(variance * (self.score[block] @ mean), variance, block)
                 square[block] = mean[block] ** 2 + variance
                 if sweep >= _SEEKING_SWEEPS:
                     spread[block] = square[block].mean()
@@ -81,6 +83,15 @@ class _Tables:
             return None
         self.score -= self.information * np.outer(mean, mean)
         return mean
+
+    def _centred(self, mean: Floats, variance: Floats, block: slice) -> Floats:
+        """The likeliest embeddings of a field that average 0 over the rows.
+
+        A part that all its codes share would act as a bias of each other field, which the tables
+        would count once for each pair.
+        """
+        held = self._held[block]
+        return mean - variance * held * (held @ mean / (held**2 @ variance))
 
 
 def find_embeddings(
