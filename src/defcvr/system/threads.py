@@ -51,12 +51,12 @@ def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def meanwhile(work: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
-    """Starts the work on another core, if there is one. Call what is returned once for its result.
+    """Starts the work on another core, if there is one. Call what is returned for its result.
 
     It pays for work in large arrays, during which NumPy lets other threads run.
     """
     if thread_count() == 1:
-        return partial(work, *arguments)
+        return cache(partial(work, *arguments))
     future: Future[Result] = Future()
 
     def run() -> None:

@@ -11,6 +11,7 @@ from defcvr.estimators.auto.later import Later
 from defcvr.estimators.boosted.growing import grow
 from defcvr.estimators.likelihood import Rows
 from defcvr.serving.trees import Trees
+from defcvr.system.threads import thread_count
 
 _PARAMETERS = {
     # Small trees of varied features: in a blend they need only add what is not additive.
@@ -58,9 +59,12 @@ class Boosting:
         least, most, patience = (
             round(way / self.rate) for way in (_LEAST_WAY, _MOST_WAY, _PATIENCE)
         )
+        # `auto` has other work for the rest. LightGBM's threads spin while they wait for each
+        # other, so it is five times slower if one of them has to share its core.
+        threads = max(thread_count() // 2, 1)
         if isinstance(until, int):
-            trees = grow(*given, until)[0]
+            trees = grow(*given, until, threads=threads)[0]
         else:
-            trees = grow(*given, most, until, patience, least)[0]
+            trees = grow(*given, most, until, patience, least, threads)[0]
         # Each tree closes a share of a gap, so even a certain effect is left a little short.
         return trees.scaled(1 / (1 - (1 - self.rate) ** max(len(trees.trees), least)))

@@ -20,6 +20,8 @@ from defcvr.estimators.auto.learner import Learner
 from defcvr.estimators.base import Fit
 from defcvr.estimators.likelihood import Rows
 from defcvr.estimators.replay import replayed
+from defcvr.serving.trees import Trees
+from defcvr.system.threads import meanwhile
 
 _HALF_LIVES = (1 / 3, 1 / 10)
 """As shares of the log's span. They are tried in turn, for as long as each beats the last."""
@@ -73,6 +75,12 @@ def _by_later_clicks(
     pairs = not pilot.pairs or later.evidence(plain_losses - _losses(later, pilot)) > 0
     pilot = pilot if pairs else plain
 
+    def grow() -> tuple[Boosting, Trees]:
+        boosting = Boosting.of(pilot, learner.trial.seed, _half_life(plain, plain_losses, later))
+        return boosting, boosting.trees(pilot, pilot.rows, later)
+
+    suits_trees = learner.is_free and evidence.suits_trees and learner.trial.weight_decay is None
+    grown = meanwhile(grow) if suits_trees else None
     fits = learner.run(replay, pilot)
     if not (models := {c: one.model for c, one in fits.items() if not one.failed}):
         return Choices(next(iter(fits.values())))
@@ -88,9 +96,8 @@ def _by_later_clicks(
     searched = fits.get(candidates[0]) or fits[min(nats, key=nats.__getitem__)]
 
     model, choices = searched.model, Choices(searched, candidates, pairs)
-    if learner.is_free and evidence.suits_trees and learner.trial.weight_decay is None:
-        boosting = Boosting.of(pilot, learner.trial.seed, _half_life(plain, plain_losses, later))
-        trees = boosting.trees(pilot, pilot.rows, later)
+    if grown:
+        boosting, trees = grown()
         id_share = lasting_share(model, later)
         model = with_ids_scaled(model, id_share)
         blend = Blend.judged(model, trees, later, _SAMPLE_GAIN if is_sample else -np.inf)

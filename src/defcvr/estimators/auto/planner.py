@@ -25,6 +25,7 @@ from defcvr.estimators.auto.newton import Newton
 from defcvr.estimators.base import UNCORRECTED, Estimator, Fit, FitContext
 from defcvr.estimators.delay_use import DelayUse
 from defcvr.serving.members import Additive
+from defcvr.serving.trees import Trees
 from defcvr.system.threads import meanwhile, one_blas_thread
 
 _USUAL_BACKBONE = {"_target_": "defcvr.backbones.FM", "dim": 8}
@@ -140,12 +141,13 @@ def _fit(learner: Learner[Any], start: _Start, kept: Choices | None = None) -> F
 def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset, kept: Choices | None) -> Fit:
     """All but the level. `whole` is the data of the last fit."""
     data, evidence, cycles = start.data, start.evidence, start.cycles
-    last_pilot = meanwhile(evidence.pilot, whole, start.pilot)
+    plain = meanwhile(evidence.pilot, whole, start.pilot)
+    paired = meanwhile(lambda: plain().with_pairs())
     choices = kept or choose(learner, evidence, data, data.sampled(_SEARCH_ROWS))
-    pilot = last_pilot()
     if choices.searched.failed:
         return choices.searched
-    pilot = pilot.with_pairs() if choices.pairs else pilot
+    pilot = paired() if choices.pairs else plain()
+    trees = meanwhile(_last_trees, choices, evidence, pilot, whole)
     final = learner.final(whole, pilot, choices.candidates)
     if final.failed:
         return final
@@ -153,11 +155,7 @@ def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset, kept: Choice
     if kept and kept.form != choices.form:  # The trees would have to make up for what it lacks.
         return _fit_rows(learner, start, whole, None)
 
-    trees = None
-    if choices.boosting:
-        rows = pilot.rows if pilot.stride == 1 else evidence.rows(whole.sampled(_TREE_ROWS))
-        trees = choices.boosting.trees(pilot, rows, choices.rounds)
-    model = choices.blend.of(with_ids_scaled(final.model, choices.id_share), trees, whole)
+    model = choices.blend.of(with_ids_scaled(final.model, choices.id_share), trees(), whole)
     if evidence.correction.offset:
         random = data.validation
         model = with_mean(model, random.apply(model.logit), float(random.converted.mean()))
@@ -168,6 +166,13 @@ def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset, kept: Choice
     facts = {} if kept else {"val/log_loss": choices.searched.score}
     facts = final.facts | facts | {"train/members": len(choices.candidates)}
     return Fit(learner.trial, model, facts, choices.searched.curves, notes, choices)
+
+
+def _last_trees(choices: Choices, evidence: Evidence, pilot: Pilot, whole: Dataset) -> Trees | None:
+    if choices.boosting is None:
+        return None
+    rows = pilot.rows if pilot.stride == 1 else evidence.rows(whole.sampled(_TREE_ROWS))
+    return choices.boosting.trees(pilot, rows, choices.rounds)
 
 
 def _describe(pilot: Pilot, rest: str, choices: Choices, cycles: Additive) -> list[str]:

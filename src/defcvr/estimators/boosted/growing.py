@@ -60,6 +60,7 @@ def grow(
     validation: Rows | None = None,
     patience: int | None = _PATIENCE,
     least: int = 0,
+    threads: int | None = None,
 ) -> tuple[Trees, list[float]]:
     """Trees for the logit less the table's `offset`, and the validation loss by round from 0.
 
@@ -69,8 +70,9 @@ def grow(
         patience: With `validation`, stop this many rounds after the best one, the curve's
             `argmin`, and keep the trees up to that. None keeps all `rounds`.
         least: So many rounds are kept in any case.
+        threads: By default all that the process may use.
     """
-    threads = lightgbm_threads(thread_count())
+    threads = lightgbm_threads(threads or thread_count())
     import lightgbm
 
     rows, features = Rows(table, arrived, weight), Features.of(encoder)
