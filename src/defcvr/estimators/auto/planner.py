@@ -29,7 +29,7 @@ from defcvr.serving.trees import Trees
 from defcvr.system.threads import meanwhile, one_blas_thread
 
 _USUAL_BACKBONE = {"_target_": "defcvr.backbones.FM", "dim": 8}
-_SEARCH_ROWS = 400_000
+_SEARCH_ROWS = 300_000
 """Choices are made on a sample of this size, so that their time does not grow with the log."""
 _TREE_ROWS = 1_000_000
 """The trees see no more, as they keep their rows in memory. Ids need more, but are not theirs."""

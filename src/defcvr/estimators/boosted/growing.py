@@ -72,6 +72,7 @@ def grow(
         least: So many rounds are kept in any case.
         threads: By default all that the process may use.
     """
+    by_rows = threads == 1
     threads = lightgbm_threads(threads or thread_count())
     import lightgbm
 
@@ -80,6 +81,8 @@ def grow(
     curve = [validation.loss(intercept)] if validation else []
     settings = _in_rows(PARAMETERS | dict(parameters), float(weight.mean()))
     settings = {"num_threads": threads} | settings | FIXED
+    if by_rows:  # With one thread that gives the same sums, in a quarter less time.
+        settings |= {"force_col_wise": False, "force_row_wise": True}
     train = _dataset(features, table, settings)
     if not any(train.feature_num_bin(at) > 1 for at in range(train.num_feature())):
         return Trees(features, intercept), curve
