@@ -48,7 +48,9 @@ def test_a_study_logs_its_table_and_figures():
 
 
 @pytest.mark.parametrize("line", [["lr=0.1"], ["lr=0.1", "method=auto"]])
-def test_curves_reach_a_run_while_it_trains(line, monkeypatch):
+def test_curves_reach_a_run_while_it_trains(line, wandb, monkeypatch):  # noqa: F811
+    wandb.setup()  # Its service must be older than the command, or Ctrl-C would end it too.
+
     def interrupt(callback, trainer, method):
         if trainer.current_epoch == 2:
             raise KeyboardInterrupt
