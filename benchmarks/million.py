@@ -27,10 +27,9 @@ _METHODS = ("auto", "LightGBM, mature rows", "LightGBM, delay ignored")
 def million(scratch: Path) -> Iterator[ReportTable]:
     rows = []
     for name, world in _WORLDS.items():
-        file = LogFile.write(scratch / "clicks.parquet", _ROWS, world=16, **world)
-        cutoff = f"{file.settings['as_of']}T00:00Z"
-        known, later, label = RealLog(file.path, file.settings, [cutoff], "4d").cut(cutoff)
-        settings = file.settings | {"as_of": cutoff}
+        file = LogFile.write(scratch / "clicks.parquet", _ROWS, world=17, **world)
+        settings, cutoff = file.settings, str(file.settings["as_of"])
+        known, later, label = RealLog(file.path, settings, [cutoff], "4d").cut(cutoff)
         fit_method("auto", known[::500], settings)  # Neither side's imports are timed.
         for method in _METHODS:
             seconds, predict = timed(partial(fit_method, method, known, settings))

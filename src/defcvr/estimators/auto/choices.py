@@ -1,5 +1,6 @@
 """What `auto` decides before its last fit. On a log, the judge is a replay's later clicks."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -27,7 +28,7 @@ _HALF_LIVES = (1 / 3, 1 / 10)
 """As shares of the log's span. They are tried in turn, for as long as each beats the last."""
 _CLEARLY = 3.0
 """The evidence, 20 to 1, that it takes to discount old clicks."""
-_SAMPLE_GAIN = 5e-4
+_SAMPLE_GAIN = 1e-3
 """The share of the loss that trees must save on a sample. Less is only the averaging of two noisy
 fits, and on synthetic logs turned into a loss once the other had all rows."""
 
@@ -53,10 +54,15 @@ class Choices:
     boosting: Boosting | None = None
     rounds: int = 0
     form: tuple[bool, int] | None = None
+    pending: "Callable[[], Choices] | None" = None
+
+    def complete(self) -> "Choices":
+        """The `candidates` and `pairs` are known while the trees still grow. This waits."""
+        return self.pending() if self.pending else self
 
 
 def choose(learner: Learner[Any], evidence: Evidence, data: Dataset, sample: Dataset) -> Choices:
-    """For a last fit to `data`, by fits to a `sample` of it."""
+    """For a last fit to `data`, by fits to a `sample` of it. They may not be `complete` yet."""
     if not data.unbiased_validation and (replay := replayed(sample)):
         with suppress(NotApplicableError):  # Such as no mature row yet, on the earlier day.
             return _by_later_clicks(learner, evidence, data, replay, sample is not data)
@@ -95,20 +101,28 @@ def _by_later_clicks(
     candidates = learner.choose(dict.fromkeys(fits, np.inf) | nats, data)
     searched = fits.get(candidates[0]) or fits[min(nats, key=nats.__getitem__)]
 
-    model, choices = searched.model, Choices(searched, candidates, pairs)
-    if grown:
-        boosting, trees = grown()
-        id_share = lasting_share(model, later)
-        model = with_ids_scaled(model, id_share)
-        blend = Blend.judged(model, trees, later, _SAMPLE_GAIN if is_sample else -np.inf)
-        model = blend.of(model, trees, replay)
-        choices = replace(choices, blend=blend, id_share=id_share)
-        if blend.share:
-            choices = replace(choices, boosting=boosting, rounds=len(trees.trees))
+    choices = Choices(searched, candidates, pairs)
 
-    validation = Rows.held_out(data.validation, data)
-    score = {"val/log_loss": validation.loss(data.validation.apply(model.logit))}
-    return replace(choices, searched=replace(searched, outcome=model, facts=searched.facts | score))
+    def complete() -> Choices:
+        model, found = searched.model, choices
+        if grown:
+            boosting, trees = grown()
+            id_share = lasting_share(model, later)
+            model = with_ids_scaled(model, id_share)
+            blend = Blend.judged(model, trees, later, _SAMPLE_GAIN if is_sample else -np.inf)
+            model, found = (
+                blend.of(model, trees, replay),
+                replace(found, blend=blend, id_share=id_share),
+            )
+            if blend.share:
+                found = replace(found, boosting=boosting, rounds=len(trees.trees))
+        validation = Rows.held_out(data.validation, data)
+        score = {"val/log_loss": validation.loss(data.validation.apply(model.logit))}
+        return replace(
+            found, searched=replace(searched, outcome=model, facts=searched.facts | score)
+        )
+
+    return replace(choices, pending=complete)
 
 
 def _losses(later: Later, pilot: Pilot) -> Floats:

@@ -147,15 +147,16 @@ def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset, kept: Choice
     if choices.searched.failed:
         return choices.searched
     pilot = paired() if choices.pairs else plain()
-    trees = meanwhile(_last_trees, choices, evidence, pilot, whole)
+    with_trees = meanwhile(_with_last_trees, choices, evidence, pilot, whole)
     final = learner.final(whole, pilot, choices.candidates)
     if final.failed:
         return final
+    choices, trees = with_trees()
     choices = replace(choices, form=(bool(pilot.pairs), len(final.model.members)))
     if kept and kept.form != choices.form:  # The trees would have to make up for what it lacks.
         return _fit_rows(learner, start, whole, None)
 
-    model = choices.blend.of(with_ids_scaled(final.model, choices.id_share), trees(), whole)
+    model = choices.blend.of(with_ids_scaled(final.model, choices.id_share), trees, whole)
     if evidence.correction.offset:
         random = data.validation
         model = with_mean(model, random.apply(model.logit), float(random.converted.mean()))
@@ -168,11 +169,14 @@ def _fit_rows(learner: Learner[Any], start: _Start, whole: Dataset, kept: Choice
     return Fit(learner.trial, model, facts, choices.searched.curves, notes, choices)
 
 
-def _last_trees(choices: Choices, evidence: Evidence, pilot: Pilot, whole: Dataset) -> Trees | None:
+def _with_last_trees(
+    choices: Choices, evidence: Evidence, pilot: Pilot, whole: Dataset
+) -> tuple[Choices, Trees | None]:
+    choices = choices.complete()
     if choices.boosting is None:
-        return None
+        return choices, None
     rows = pilot.rows if pilot.stride == 1 else evidence.rows(whole.sampled(_TREE_ROWS))
-    return choices.boosting.trees(pilot, rows, choices.rounds)
+    return choices, choices.boosting.trees(pilot, rows, choices.rounds)
 
 
 def _describe(pilot: Pilot, rest: str, choices: Choices, cycles: Additive) -> list[str]:
