@@ -157,6 +157,7 @@ def families(scratch: Path) -> Iterator[ReportTable]:
         SyntheticSource(users=rows // 20, items=1000, rows=rows, test_items=10) for rows in _SIZES
     ]
     logs = [SyntheticLogSource(rows=rows, days=60, window="14d", mean_delay=4) for rows in _SIZES]
+    fit(presets.load("mf"), ratings[0].load(0), [Trial()])  # So that no import is timed.
     rows = []
     for kind, sources, names in (("ratings", ratings, _ON_RATINGS), ("log", logs, _ON_LOGS)):
         sets = [source.load(0) for source in sources]

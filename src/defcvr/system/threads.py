@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 _lock, _limit, _holders = threading.Lock(), ExitStack(), 0
 _workers = ContextVar("workers", default=1)
 """Among how many threads of a `thread_pool` this one shares the cores."""
+_overlaps = ContextVar("overlaps", default=True)
 
 
 def cores() -> int:
@@ -55,7 +56,7 @@ def meanwhile(work: Callable[..., Result], *arguments: Any) -> Callable[[], Resu
 
     It pays for work in large arrays, during which NumPy lets other threads run.
     """
-    if thread_count() == 1:
+    if thread_count() == 1 or not _overlaps.get():
         return cache(partial(work, *arguments))
     future: Future[Result] = Future()
 
@@ -67,6 +68,16 @@ def meanwhile(work: Callable[..., Result], *arguments: Any) -> Callable[[], Resu
 
     threading.Thread(target=run, daemon=True).start()  # A pool's thread would hold up Ctrl-C.
     return future.result
+
+
+@contextmanager
+def overlapping(allowed: bool) -> Iterator[None]:
+    """Unless `allowed`, `meanwhile` does its work only when asked, so no two steps hold memory."""
+    token = _overlaps.set(allowed)
+    try:
+        yield
+    finally:
+        _overlaps.reset(token)
 
 
 def lightgbm_threads(wanted: int) -> int:

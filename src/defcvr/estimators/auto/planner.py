@@ -26,22 +26,26 @@ from defcvr.estimators.base import UNCORRECTED, Estimator, Fit, FitContext
 from defcvr.estimators.delay_use import DelayUse
 from defcvr.serving.members import Additive
 from defcvr.serving.trees import Trees
-from defcvr.system.threads import meanwhile, one_blas_thread
+from defcvr.system.threads import meanwhile, one_blas_thread, overlapping
 
 _USUAL_BACKBONE = {"_target_": "defcvr.backbones.FM", "dim": 8}
 _SEARCH_ROWS = 300_000
 """Choices are made on a sample of this size, so that their time does not grow with the log."""
 _TREE_ROWS = 1_000_000
 """The trees see no more, as they keep their rows in memory. Ids need more, but are not theirs."""
-_JOINED_ROWS = 8_000_000
-"""Beyond this, the few validation rows would not repay the copy of all rows that adds them."""
+_HUGE = 8_000_000
+"""Beyond so many rows memory comes first: the steps run in turn, and the rows are not copied to add
+the few validation rows."""
 
 
 class Auto(Estimator):
     """Needs no tuning. A setting of the trial that the user does give is kept as given."""
 
-    @one_blas_thread()
     def fit(self, data: Dataset, trials: Sequence[Trial], context: FitContext) -> list[Fit]:
+        with one_blas_thread(), overlapping(len(data.train) <= _HUGE):
+            return self._fits(data, trials, context)
+
+    def _fits(self, data: Dataset, trials: Sequence[Trial], context: FitContext) -> list[Fit]:
         if self.recipe.scheduler:
             raise DefcvrError("method=auto anneals its own learning rate. Remove scheduler=.")
         recipe = self.recipe
@@ -129,7 +133,7 @@ def _fit(learner: Learner[Any], start: _Start, kept: Choices | None = None) -> F
         kept = None
     data = whole = start.data
     needs_validation = data.unbiased_validation or start.evidence.delay.is_oracle
-    if not needs_validation and len(data.train) <= _JOINED_ROWS:
+    if not needs_validation and len(data.train) <= _HUGE:
         whole = data.with_validation_in_training()
     fit = _fit_rows(learner, start, whole, kept)
     if fit.failed or not start.change:
