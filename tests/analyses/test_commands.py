@@ -1,8 +1,10 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
+from packaging.version import Version
 
 from defcvr.cli.main import COMMANDS, main
 from user_samples import arguments, exported
@@ -35,6 +37,7 @@ def test_the_usual_commands_on_a_log_import_no_torch(tmp_path):
         ["monitor", model, "dataset.path=clicks.csv"],
         ["explain", model],
     ]
+    lazy = Version(version("lightgbm")) >= Version("4.7")  # Earlier ones may import matplotlib.
     code = f"""
 import contextlib, sys
 from defcvr.cli.main import main
@@ -43,7 +46,7 @@ for number, line in enumerate({lines!r}):
     with contextlib.suppress(SystemExit):  # The monitor may alert.
         main()
     unused = {{"torch", "wandb", "scipy.stats", "sklearn", "pandas"}}
-    unused |= {{"matplotlib"}} if line[0] == "train" else set()
+    unused |= {{"matplotlib"}} if {lazy} and line[0] == "train" else set()
     assert not unused & sys.modules.keys(), (line[:2], unused & sys.modules.keys())
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
