@@ -34,7 +34,7 @@ def sums(group: Index, values: ArrayLike | None, groups: int = 0) -> Floats:
 
 def distinct(keys: Index, bound: int) -> tuple[Index, Index]:
     """The keys that occur, ascending, and each key's place among them. All are below `bound`."""
-    if bound > 30 * len(keys):  # Sorting a key costs about as much as 30 empty places.
+    if bound > 30 * len(keys):  # A table of mostly empty places would waste memory.
         return np.unique(keys, return_inverse=True)
     occurs = np.zeros(bound, bool)
     occurs[keys] = True

@@ -28,7 +28,7 @@ from defcvr.serving.members import Additive
 _MOST_ROWS, _MOST_CODES = 1_000_000, 40_000_000
 """A larger sample hardly changes the priors. The second limits the memory of a wide table."""
 _SWEEPS, _FURTHER_SWEEPS = 6, 3
-"""From nothing, and from a fit that is close. Twice as many gain nothing on real logs."""
+"""From nothing, and from a fit that is close. They need only settle the priors: `mode` goes on."""
 _INTERACTING_FIELDS = 20
 """Only the strongest fields are tried together, as that work grows with their square."""
 _RANKING_ROWS = 10_000
@@ -109,10 +109,9 @@ class Pilot:
         if self.stride == 1:
             pilot._fit.sweep(pilot._terms, _FURTHER_SWEEPS)
         else:
-            terms = dict(
-                zip(self.estimate.tables, [*pilot._fields, *pilot._pairs.values()], strict=True)
-            )
-            pilot._fit.intercept += refine(terms, rows, self.estimate, self.embeddings)
+            start = self.estimate
+            terms = dict(zip(start.tables, pilot._by_table, strict=True))
+            pilot._fit.intercept += refine(terms, rows, start, self.embeddings)
         return pilot.estimate
 
     def _copy(self) -> Self:
@@ -126,6 +125,11 @@ class Pilot:
     @property
     def _terms(self) -> list[Effects]:
         return [*coarse_first(self._fields), *self._pairs.values()]
+
+    @property
+    def _by_table(self) -> list[Effects]:
+        """The terms in the order of the `estimate`'s tables."""
+        return [*self._fields, *self._pairs.values()]
 
     @property
     def _relevance(self) -> list[float]:
@@ -147,15 +151,14 @@ class Pilot:
         return self._additive(self._fit.intercept, "values")
 
     def _additive(self, intercept: float, part: str) -> Additive:
-        values = [getattr(term, part) for term in (*self._fields, *self._pairs.values())]
+        values = [getattr(term, part) for term in self._by_table]
         return Additive.from_vector(
             intercept, np.concatenate(values), self.encoder.sizes, self.pairs
         )
 
     def prior(self) -> Prior:
         """For a fit to all the rows that were given."""
-        terms = [*self._fields, *self._pairs.values()]
-        information = self._fit.derivatives()[1] * self.stride
+        terms, information = self._by_table, self._fit.derivatives()[1] * self.stride
         return Prior(
             self.estimate,
             self._additive(0.0, "centres"),
